@@ -83,21 +83,23 @@ def measure(name: str, nodes: int, pods: int) -> tuple[float, list[str]]:
         with (slackwater if name == "slackwater" else kube_scheduler)(plane) as process:
             times = bind_times(plane, pods)
             events = scheduled_events(plane)
+            controlplane.wait_until(lambda: scheduled_events(plane) >= pods, "the events", 120)
+            told = time.monotonic()
             used = psutil.Process(process.pid)
             cpu_s, memory = sum(used.cpu_times()[:2]), used.memory_info().rss
         if over := live.overcommitted(plane):
             raise OSError(f"{name} overcommitted {over}")
     rate = (pods - 1) / (times[-1] - times[0])
-    cells = [f"{rate:.0f}", f"{times[-1] - started:.1f}", str(events), f"{cpu_s:.1f}"]
+    cells = [f"{rate:.0f}", f"{times[-1] - started:.1f}", str(events), f"{told - started:.1f}"]
     print(f"{name}: {rate:.0f} binds/s", file=sys.stderr)
-    return rate, [name, *cells, str(memory >> 20)]
+    return rate, [name, *cells, f"{cpu_s:.1f}", str(memory >> 20)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=positive(int), default=500)
     parser.add_argument("--pods", type=positive(int), default=3000)
-    parser.add_argument("--rounds", type=positive(int), default=2, help="the order alternates")
+    parser.add_argument("--rounds", type=positive(int), default=3, help="the order alternates")
     args = parser.parse_args()
     if not 2 <= args.pods <= 8 * args.nodes:
         parser.error("--pods must be from 2 to 8 for each node")
@@ -106,7 +108,7 @@ def main() -> None:
     results = [measure(name, args.nodes, args.pods) for name in order]
     rates = {name: median(rate for rate, row in results if row[0] == name) for name in ARMS}
     headings = ["Scheduler", "Binds/s, first to last", "Launch to last bind, s"]
-    headings += ["Events by then", "CPU s", "RSS, MiB"]
+    headings += ["Events by then", "Launch to last event, s", "CPU s", "RSS, MiB"]
     print(markdown_table(headings, [row for _, row in results]))
     print(f"\nratio of median bind rates: {rates['slackwater'] / rates['kube-scheduler']:.2f}")
 

@@ -47,6 +47,7 @@ BENCHMARKS = (
     ),
     Benchmark("gangs", "Placing a gang of 1,000 pods"),
     Benchmark("bind_rate", "Bind rate", (Chart("binds a second", ("Binds/s, first to last",)),)),
+    Benchmark("failover", "Killing the leader midway"),
     Benchmark(
         "gpu_trace", "Alibaba's 2023 GPU trace", (Chart("GPUs", ("GPUs stranded",)),), "scheduling"
     ),

@@ -33,7 +33,7 @@ TICK_S = 1
 RECONSIDER_S = 2  # Time alone ends delays and exemptions, and raises priorities.
 SAVE_S = 60
 _GATHER_S = 0.02  # Changes come in bursts, and one cycle serves a burst better than many.
-_EVENT_LIMITS = Limits(queued=10_000, burst=1000, per_second=200)
+_EVENT_LIMITS = Limits(queued=10_000, burst=5000, per_second=200)
 
 log = structlog.get_logger()
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from kube.changes import ChangeWatch
 from kube.client import Client
 from scheduler.core.cluster import Cluster
+from scheduler.core.copying import changed
 from scheduler.core.model import Broken, Cause, Pod
 from scheduler.objects.kinds import KINDS
 
@@ -147,7 +148,7 @@ class Mirror:
                 self.cluster.avoided[pod.node] = f"{pod.rejection}, for {key}"
                 self._timers["avoid", pod.node] = now + AVOID_S
         # Our own status patches come back as changes, but change no decision.
-        self.dirty |= not (old and pod) or replace(old, shown=pod.shown) != pod
+        self.dirty |= not (old and pod) or changed(old, shown=pod.shown) != pod
         self._put(key)
 
     def _put(self, key: str) -> None:
@@ -155,10 +156,10 @@ class Mirror:
         if pod and ahead:
             if pod.node:
                 if ahead.gone_by is not None and pod.gone_by is None:
-                    pod = replace(pod, gone_by=ahead.gone_by)
+                    pod = changed(pod, gone_by=ahead.gone_by)
             elif ahead.node:
-                pod = replace(pod, node=ahead.node, started=ahead.bound_at, gone_by=ahead.gone_by)
+                pod = changed(pod, node=ahead.node, started=ahead.bound_at, gone_by=ahead.gone_by)
             else:
                 nominated = pod.nominated if ahead.nominated is None else ahead.nominated
-                pod = replace(pod, nominated=nominated, problem=pod.problem or ahead.problem)
+                pod = changed(pod, nominated=nominated, problem=pod.problem or ahead.problem)
         self.cluster.put("Pod", key, pod)

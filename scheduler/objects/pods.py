@@ -1,14 +1,12 @@
 """Pods. One that cannot be read still becomes a Pod, with a problem to show on it."""
 
 import contextlib
-from dataclasses import replace
 from typing import Any
 
-from kube import pods as kube_pods
 from kube.fields import Fields, timestamp
-from kube.quantity import parse_quantity
-from scheduler.core.amounts import CPU, MEMORY, whole
+from scheduler.core.copying import changed
 from scheduler.core.model import Cause, Pod
+from scheduler.objects.requests import effective_request
 from scheduler.objects.rules import node_rules, peer_rules
 
 QUEUE_KEYS = ("scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
@@ -62,15 +60,14 @@ def parse_pod(raw: Any) -> Pod:
     )
     declared: dict[str, int] = {}
     try:
-        declared = _effective_request(pod, spec, status, conditions)
+        declared = effective_request(spec, status, conditions)
         bound_at = timestamp(scheduled, "lastTransitionTime") if node else None
         return _complete(pod, declared, fields, timestamp(status, "startTime") or bound_at)
     except ValueError as error:
-        message = str(error).removeprefix(f"pod {pod.key}: ")
         with contextlib.suppress(ValueError):
-            pod = replace(pod, gone_by=timestamp(metadata, "deletionTimestamp"))
-        return replace(
-            pod, declared=declared, problem=Cause("Malformed", message, "correct the pod")
+            pod = changed(pod, gone_by=timestamp(metadata, "deletionTimestamp"))
+        return changed(
+            pod, declared=declared, problem=Cause("Malformed", str(error), "correct the pod")
         )
 
 
@@ -85,7 +82,7 @@ def _complete(pod: Pod, declared: dict[str, int], fields: Fields, started: float
     queues = (place.get(key, "").strip() for key in QUEUE_KEYS for place in (annotations, labels))
     reason = status.text("reason") if pod.phase == "Failed" else ""
     refused = reason.startswith("OutOf") or reason == "UnexpectedAdmissionError"
-    return replace(
+    return changed(
         pod,
         declared=declared,
         created=timestamp(metadata, "creationTimestamp") or 0,
@@ -133,43 +130,3 @@ def _not_for_now(spec: Fields) -> Cause | None:
         message = f"this scheduler does not implement its {', '.join(unsupported)}"
         return Cause("Unsupported", message, "do without that, or use the default scheduler")
     return None
-
-
-def _effective_request(
-    pod: Pod, spec: Fields, status: Fields, conditions: dict[str, Fields]
-) -> dict[str, int]:
-    pending = conditions.get("PodResizePending", Fields(None)).text("reason")
-    infeasible = "Infeasible" in (pending, status.text("resize"))
-    statuses = status.children("containerStatuses") + status.children("initContainerStatuses")
-    by_name = {each.text("name"): each for each in statuses}
-    trimmed: dict[str, Any] = {
-        key: [_resized(c, by_name.get(c.text("name")), infeasible) for c in spec.children(key)]
-        for key in ("containers", "initContainers")
-    }
-    trimmed["overhead"] = spec.raw().get("overhead")
-    trimmed["resources"] = {
-        key: {
-            name: amount
-            for name, amount in spec.child("resources").child(key).raw().items()
-            if name in (CPU, MEMORY) or str(name).startswith("hugepages-")
-        }
-        for key in ("requests", "limits")
-    }
-    metadata = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
-    requests = kube_pods.parse_pod({"metadata": metadata, "spec": trimmed}).requests
-    return {name: whole(name, amount) for name, amount in requests.items()}
-
-
-def _resized(container: Fields, status: Fields | None, infeasible: bool) -> dict[str, Any]:
-    """During a resize, the largest of what is asked for, allocated and in force."""
-    if status is None:
-        return container.raw()
-    asked = container.child("resources").child("requests").texts()
-    granted = [status.child("allocatedResources"), status.child("resources").child("requests")]
-    requests = {} if infeasible and any(each.raw() for each in granted) else asked
-    for name, text in (item for each in granted for item in each.texts().items()):
-        held = requests.setdefault(name, text)
-        if held != text and parse_quantity(text) > parse_quantity(held):
-            requests[name] = text
-    resources = container.child("resources").raw() | {"requests": asked | requests}
-    return container.raw() | {"resources": resources}
