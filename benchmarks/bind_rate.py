@@ -83,7 +83,10 @@ def measure(name: str, nodes: int, pods: int) -> tuple[float, list[str]]:
         with (slackwater if name == "slackwater" else kube_scheduler)(plane) as process:
             times = bind_times(plane, pods)
             events = scheduled_events(plane)
-            controlplane.wait_until(lambda: scheduled_events(plane) >= pods, "the events", 120)
+            while scheduled_events(plane) < pods:
+                if time.monotonic() - times[-1] > 120:
+                    raise OSError(f"{name} sent only {scheduled_events(plane)} events")
+                time.sleep(0.25)
             told = time.monotonic()
             used = psutil.Process(process.pid)
             cpu_s, memory = sum(used.cpu_times()[:2]), used.memory_info().rss

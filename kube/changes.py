@@ -1,26 +1,13 @@
 """A watch that also tells which objects changed, for a reader that keeps indexes of its own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from kube.client import ApiError, Client
-from kube.fields import Fields
+from kube.listing import LARGE_PAGE
 from kube.watch import Watch, _Rejected
 
 T = TypeVar("T")
-
-_PAGE_SIZE = 500
-
-
-def list_objects(client: Client, path: str) -> Iterator[dict[str, Any]]:
-    """One list, page by page."""
-    query: dict[str, str | int] = {"limit": _PAGE_SIZE}
-    while True:
-        page = client.request("GET", path, query=query, timeout_s=60)
-        yield from page.get("items") or ()
-        query["continue"] = Fields(page).child("metadata").text("continue")
-        if not query["continue"]:
-            return
 
 
 class ChangeWatch(Watch[T]):
@@ -35,7 +22,7 @@ class ChangeWatch(Watch[T]):
         on_change: Callable[[], None],
         optional: bool = False,
     ) -> None:
-        super().__init__(client, path, parse=parse, on_change=on_change, page_size=_PAGE_SIZE)
+        super().__init__(client, path, parse=parse, on_change=on_change, page_size=LARGE_PAGE)
         self.listed = False
         self._optional = optional
         self._changed: set[str] = set()

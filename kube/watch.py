@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -11,6 +11,7 @@ from kube.backoff import backoff_s
 from kube.client import Client, Stream
 from kube.errors import ApiError, ApiTimeoutError, action, refusal
 from kube.fields import Fields, object_key
+from kube.listing import pages
 
 T = TypeVar("T")
 
@@ -134,7 +135,8 @@ class Watch(Generic[T]):
     def _list(self) -> None:
         entries: dict[str, T | _Rejected] = {}
         version = ""
-        for page in self._pages():
+        query: dict[str, str | int] = {**self._selector, "limit": self._page_size}
+        for page in pages(self._client, self._path, query, self._timing.list_s):
             version = page.child("metadata").required_text("resourceVersion")
             for item in page.children("items"):
                 entries[_key(item)] = self._entry(item)
@@ -143,19 +145,6 @@ class Watch(Generic[T]):
             with self._lock:
                 self._entries, self._snapshot = entries, None
             self._notify()
-
-    def _pages(self) -> Iterator[Fields]:
-        query: dict[str, str | int] = {**self._selector, "limit": self._page_size}
-        while True:
-            page = Fields(
-                self._client.request("GET", self._path, query=query, timeout_s=self._timing.list_s)
-            )
-            if "items" not in page.raw():
-                raise page.bad("items", "missing")
-            yield page
-            query["continue"] = page.child("metadata").text("continue")
-            if not query["continue"]:
-                return
 
     def _follow(self) -> None:
         query: dict[str, str | int] = {

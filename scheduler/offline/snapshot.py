@@ -8,10 +8,10 @@ from typing import Any
 
 from host.errors import RunError
 from host.textfile import InputError, parse_json, read_text
-from kube.changes import list_objects
 from kube.client import ApiError, Client
 from kube.clock import ServerClock
 from kube.fields import object_key
+from kube.listing import list_objects
 from scheduler import config, state
 from scheduler.core.cluster import Cluster
 from scheduler.core.model import Broken
