@@ -1,7 +1,6 @@
 """What the leader keeps in a ConfigMap, for its successor and for `explain`."""
 
 import json
-import os
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
@@ -10,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from host.textfile import InputError, parse_json
 from kube.client import ApiError, Client
+from kube.namespace import own_namespace as own_namespace
 from scheduler.config import describe
 from scheduler.core.history import History
 
@@ -27,10 +27,6 @@ class State:
 
 
 _ADAPTER = TypeAdapter(State)
-
-
-def own_namespace() -> str:
-    return os.environ.get("KUBE_POD_NAMESPACE") or "kube-system"
 
 
 def to_json(state: State) -> dict[str, Any]:

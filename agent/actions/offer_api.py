@@ -2,16 +2,15 @@
 
 import hashlib
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from agent.actions.link import CALL_TIMEOUT_S, is_resource_name
 from kube.errors import ApiError
+from kube.namespace import own_namespace as own_namespace
 from kube.pods import Pod, parse_pod
 
 if TYPE_CHECKING:
@@ -19,16 +18,6 @@ if TYPE_CHECKING:
 
 LEASE_S = 60
 LEASE_LABEL, LEASE_RESOURCES = "slackwater.io/offer", "slackwater.io/resources"
-_ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-
-
-def own_namespace() -> str:
-    if name := os.environ.get("KUBE_POD_NAMESPACE", "").strip():
-        return name
-    try:
-        return _ACCOUNT_NAMESPACE.read_text().strip() or "kube-system"
-    except OSError:
-        return "kube-system"
 
 
 def lease_name(node: str) -> str:

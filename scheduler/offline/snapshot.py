@@ -12,6 +12,7 @@ from kube.client import ApiError, Client
 from kube.clock import ServerClock
 from kube.fields import object_key
 from kube.listing import list_objects
+from kube.namespace import own_namespace
 from scheduler import config, state
 from scheduler.core.cluster import Cluster
 from scheduler.core.model import Broken
@@ -97,7 +98,7 @@ def take(client: Client, namespace: str | None, config_path: Path | None) -> Sna
 
 
 def _published(client: Client, given: str | None) -> tuple[str, state.State, tuple[str, ...]]:
-    own = state.own_namespace()
+    own = own_namespace()
     places = [given] if given else [*([] if own in USUAL_NAMESPACES else [own]), *USUAL_NAMESPACES]
     why = f"no scheduler has run in {' or '.join(places)} (see --scheduler-namespace)"
     for namespace in places:
