@@ -28,7 +28,7 @@ class Plan(NamedTuple):
 
 
 Cost = tuple[float, ...]
-Releases = Mapping[str, Sequence[Release]]  # By node, in order of rank.
+Releases = Mapping[str, Sequence[Release]]  # By node, in order of rank. A job may recur.
 
 
 class RoomSearch:
@@ -95,14 +95,15 @@ class RoomSearch:
         table = self._placer.table
         row = table.row[node]
         short = {r: amount - int(table.free(r)[row]) for r, amount in pod.requests.items()}
-        taken = []
+        taken: dict[str, Release] = {}
         for release in self._present(node):
-            taken.append(release)
+            if taken.setdefault(release.pods[0].key, release) is not release:
+                continue
             for each in release.pods:
                 if self._cluster.placed[each.key] == node:
                     add(short, each.requests, -1)
             if all(amount <= 0 for amount in short.values()):
-                return _cost(taken)
+                return _cost(list(taken.values()))
         return None
 
     def _needed(self, pod: Pod, node: str) -> list[Release]:
@@ -119,7 +120,8 @@ class RoomSearch:
         row = table.row[node]
         with self._cluster.trial():
             for release in releases:
-                if not self._permitted(pod, release):
+                gone = release.pods[0].key not in self._cluster.placed
+                if gone or not self._permitted(pod, release):
                     continue
                 self._lift(release)
                 taken.append(release)

@@ -87,6 +87,12 @@ class Victims:
                 and each.key not in listed
                 and (end := self.end(each)) < math.inf
             ]
+            # An eviction may turn out not to be permitted, and then the job still ends.
+            ending += [
+                Release((end, 0), release.pods, end, "ends")
+                for release in evictable
+                if (end := max(map(self.end, release.pods))) < math.inf
+            ]
             self._found[key] = self._by_node(iter(evictable + ending))
         return self._found[key]
 

@@ -71,3 +71,12 @@ def test_no_room_is_kept_where_other_schedulers_pods_would_still_be_in_the_way()
     online = pod("online", 2, on="n", schedulerName="default-scheduler")
     world = World(node("n"), online, pod("large", 8, age=1), pod("small"))
     assert world.outcome() == {"large": "Resources", "small": "n"}
+
+
+def test_a_pod_that_may_not_reclaim_still_plans_on_the_borrowers_time_limit():
+    """The old pod is above its queue's share, but so would the large one be."""
+    queues = [{"name": "etl", "deserved": "25%"}, {"name": "default", "deserved": "25%"}]
+    large, small = pod("large", 16, age=1, queue="etl"), pod("small", 4, limit=300, queue="etl")
+    world = World(node("n", 16), OLD, large, small, queues=queues)
+    assert world.outcome() == {"large": "Resources", "small": "n"}
+    assert world.verdict("large").start == NOW + 600
