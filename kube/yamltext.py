@@ -25,8 +25,9 @@ def parse_yaml(text: str, *, source: str) -> list[Any]:
         _check_limits(text, source)
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
-        place = _place(source, error.problem_mark or error.context_mark)
-        raise InputError(f"{place}: invalid YAML: {error.problem or error.context}") from error
+        mark = error.problem_mark or error.context_mark
+        cause = f"{error.problem or error.context}{_unseen(text, mark)}"
+        raise InputError(f"{_place(source, mark)}: invalid YAML: {cause}") from error
     except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         # The last three come from values that belie their tag, and from chains of merge keys.
         cause = str(error).partition("\n")[0]
@@ -59,6 +60,17 @@ def _check_limits(text: str, source: str) -> None:
                 f"{place}: more than the limit of {MAX_VALUES:,} values, counting each use of "
                 "an alias"
             )
+
+
+def _unseen(text: str, mark: Any) -> str:
+    """What an editor shows as a space, but YAML does not take for one."""
+    lines = text.split("\n")[: mark.line + 1] if mark else []
+    for number, line in list(enumerate(lines, start=1))[-2:]:
+        if line.lstrip(" ").startswith("\t"):
+            return f"; line {number} is indented with a tab, not with spaces"
+        if "\N{NO-BREAK SPACE}" in line:
+            return f"; line {number} has a no-break space"
+    return ""
 
 
 def _place(source: str, mark: Any) -> str:

@@ -21,6 +21,7 @@ def errors(settings: Settings) -> Iterator[str]:
     yield from _queues(settings)
     yield from _qos(settings)
     yield from _users(settings)
+    yield from _user_names(settings)
     yield from _accounts(settings)
     election = settings.leader_election
     if not election.retry_period < election.renew_deadline < election.lease_duration:
@@ -117,6 +118,17 @@ def _users(settings: Settings) -> Iterator[str]:
         default, _ = default_qos(user, settings)
         if default not in allowed_qos(user, settings):
             yield f"{where}the default QOS {default} is not in allowedQos; set defaultQos"
+
+
+def _user_names(settings: Settings) -> Iterator[str]:
+    """One of the wrong form would match no pod."""
+    slashes = int(settings.user_from == "serviceAccount")
+    form = "NAMESPACE/ACCOUNT" if slashes else "a namespace"
+    named = [("users", user.name) for user in settings.users]
+    named += [(f"queues: {q.name}: users", name) for q in settings.queues for name in q.users or ()]
+    for where, name in named:
+        if name.count("/") != slashes:
+            yield f"{where}: {name}: with userFrom: {settings.user_from}, a user is {form}"
 
 
 def _accounts(settings: Settings) -> Iterator[str]:

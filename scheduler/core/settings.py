@@ -11,6 +11,8 @@ from scheduler.core.discovery import Discovery
 from scheduler.core.values import (
     ByResource,
     Count,
+    LowerName,
+    LowerNames,
     Name,
     Names,
     Part,
@@ -107,7 +109,7 @@ class Queue(Section):
     priority: Count = 0
     affinity: Affinity | None = None
     state: Literal["Open", "Closed"] = "Open"
-    users: Names | None = None
+    users: LowerNames | None = None
     maximum_request: Quantities = Field(default_factory=dict)
     minimum_user_limit_percent: Percent = 100
     user_limit_factor: Annotated[float, Field(gt=0, le=1e6)] | None = None
@@ -134,9 +136,9 @@ class Queue(Section):
 
 
 class Qos(Section):
-    name: Name
+    name: LowerName
     priority: Count = 0
-    preempt: Names = ()
+    preempt: LowerNames = ()
     preempt_mode: Literal["requeue", "cancel", "suspend", "cluster"] = "cluster"
     preempt_exempt_time: Seconds | None = None
     grace_time: Seconds | None = None
@@ -145,18 +147,18 @@ class Qos(Section):
 
 
 class Account(Section):
-    name: Name
-    parent: Name = ROOT
+    name: LowerName
+    parent: LowerName = ROOT
     shares: Count = 1
 
 
 class User(Section):
-    name: Name
-    account: Name = ROOT
+    name: LowerName
+    account: LowerName = ROOT
     shares: Count = 1
     priority: Count = 0
-    allowed_qos: Names | None = None
-    default_qos: Name | None = None
+    allowed_qos: LowerNames | None = None
+    default_qos: LowerName | None = None
 
 
 class Weights(Section):
@@ -211,7 +213,7 @@ class LeaderElection(Section):
 class Settings(Section):
     scheduler_names: Annotated[Names, Field(min_length=1)] = ("slackwater",)
     job_controllers: bool = False
-    offer_namespace: Name | None = None
+    offer_namespace: LowerName | None = None
     leader_election: LeaderElection = LeaderElection()
     batch_resources: BatchResources = BatchResources()
     spare_pod_slots_percent: Annotated[float, Field(ge=0, lt=100)] = 2
@@ -223,8 +225,8 @@ class Settings(Section):
     driver_labels: Mapping[str, str] = {"spark-role": "driver", "ray.io/node-type": "head"}
     user_from: Literal["namespace", "serviceAccount"] = "namespace"
     qos: tuple[Qos, ...] = ()
-    default_qos: Name | None = None
-    allowed_qos: Names | None = None
+    default_qos: LowerName | None = None
+    allowed_qos: LowerNames | None = None
     accounts: tuple[Account, ...] = ()
     users: tuple[User, ...] = ()
     priority: Priority = Priority()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 from pydantic.alias_generators import to_camel
 
 from kube.quantity import parse_quantity
@@ -108,12 +108,20 @@ def _portion(value: Any) -> Portion:
 def _names(value: Any) -> Any:
     """A list, or one text with commas."""
     if isinstance(value, str):
-        return [name.strip() for name in value.split(",") if name.strip()]
+        return [_name(name) for name in value.split(",") if name.strip()]
     return [_name(name) for name in value] if isinstance(value, list) else value
 
 
 def _name(value: Any) -> Any:
-    return str(value).strip() if type(value) in (str, int) else value
+    if type(value) not in (str, int):
+        return value
+    if not (name := str(value).strip()).isprintable():
+        raise ValueError(f"{name[:60]!a} has a character that does not print")
+    return name
+
+
+def _lowered(value: str | tuple[str, ...]) -> str | tuple[str, ...]:
+    return value.lower() if isinstance(value, str) else tuple(name.lower() for name in value)
 
 
 def _by_resource(value: Any) -> Any:
@@ -125,6 +133,9 @@ Quantities = Annotated[Mapping[str, int], PlainValidator(amounts)]
 Part = Annotated[Portion, PlainValidator(_portion)]
 Name = Annotated[str, BeforeValidator(_name), Field(min_length=1, max_length=320)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+# Namespaces have no capitals, so a user with one would never match. QOSs go as they do in Slurm.
+LowerName = Annotated[Name, AfterValidator(_lowered)]
+LowerNames = Annotated[Names, AfterValidator(_lowered)]
 Count = Annotated[int, Field(ge=0, le=2**32 - 1)]
 Percent = Annotated[float, Field(gt=0, le=100)]
 ByResource = BeforeValidator(_by_resource)

@@ -45,6 +45,11 @@ def fit(arguments):
         ("priority: {maxAge: soon}", "priority.maxAge: expected a duration"),
         ("leaderElection: {renewDeadline: 20s}", "must rise in that order"),
         ("actions: allocate\ntiers: []", "under the top-level key `plugins`"),
+        ("users: [{name: team/ci}]", "team/ci: with userFrom: namespace, a user is a namespace"),
+        ("userFrom: serviceAccount\nqueues: [{name: a, users: [ci]}]", "is NAMESPACE/ACCOUNT"),
+        ('schedulerNames: ["slack\\twater"]', "has a character that does not print"),
+        ("queues:\n\t- name: a", "line 2 is indented with a tab"),
+        ("queues:\n- name:\xa0a\n  weight: 2", "line 2 has a no-break space"),
         ("- a list", "the top level must be a map"),
         ("a: " + "[" * 100, "nested deeper"),
         ("#" * (1 << 20), "larger than the limit of 512 KiB"),
@@ -79,3 +84,13 @@ def test_a_file_as_people_type_it_reads_as_the_clean_one(tmp_path):
     expected = load(tmp_path, clean, "scheduler.json").settings
     assert load(tmp_path, typed.encode("utf-16")).settings == expected
     assert load(tmp_path, "# Nothing yet.\n").settings == config.load(None).settings
+
+
+def test_users_accounts_and_qos_match_in_any_letter_case(tmp_path):
+    typed = """
+        qos: [{name: Urgent, preempt: NORMAL}]
+        accounts: [{name: Lab, parent: Root}]
+        users: [{name: Team, account: LAB, allowedQos: [URGENT, Normal], defaultQos: urgent}]
+        queues: [{name: a, users: [TEAM]}]
+    """
+    assert load(tmp_path, typed).settings == load(tmp_path, typed.lower()).settings
