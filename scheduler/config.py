@@ -51,7 +51,7 @@ def parse(given: Any, source: str) -> Config:
         raise InputError(f"{source}: it holds a value that JSON cannot: {error}") from error
     faults: list[str] = []
     data = respell(given, Settings, "", faults)
-    faults = [fault.replace(", ignored", "").partition("; the last one")[0] for fault in faults]
+    faults = refusals(faults)
     if "tiers" in dict(given):
         faults.append("tiers: list the plugins under the top-level key `plugins`")
     try:
@@ -63,6 +63,11 @@ def parse(given: Any, source: str) -> Config:
     if faults:
         raise InputError("\n".join(f"{source}: {fault}" for fault in faults[:MAX_MESSAGES]))
     return Config(settings, data, tuple(f"{source}: {each}" for each in checks.warnings(settings)))
+
+
+def refusals(warnings: list[str]) -> list[str]:
+    """What `respell` only warns of, worded as errors."""
+    return [each.replace(", ignored", "").partition("; the last one")[0] for each in warnings]
 
 
 def describe(error: ValidationError) -> list[str]:

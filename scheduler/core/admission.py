@@ -14,7 +14,9 @@ def queue_fault(cluster: Cluster, pod: Pod) -> Cause | None:
     if name in tree.faults:
         return Cause("InvalidQueue", tree.faults[name], "correct the queue, or use another")
     if name not in tree.specs:
-        return Cause("InvalidQueue", f"there is no queue {name[:253]!r}", "create the queue")
+        near = next((each for each in tree.specs if each.lower() == name.lower()), None)
+        hint = f"; did you mean {near}?" if near else ""
+        return Cause("InvalidQueue", f"there is no queue {name[:253]!r}{hint}", "create the queue")
     if name == ROOT or tree.children[name]:
         message = f"queue {name} has queues under it, and only the lowest take pods"
         return Cause("InvalidQueue", message, f"use one of {', '.join(tree.children[name][:5])}")

@@ -1,6 +1,7 @@
 """The hierarchy of queues. A faulty queue is left out with a reason, and so are those below it."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from scheduler.core.model import Broken
 from scheduler.core.settings import DEFAULT_QUEUE, NODEGROUP, ROOT, Affinity, Queue, Settings
@@ -8,11 +9,26 @@ from scheduler.core.settings import DEFAULT_QUEUE, NODEGROUP, ROOT, Affinity, Qu
 MAX_DEPTH = 32
 
 
+class QueueStatus(NamedTuple):
+    state: str
+    reason: str  # Of its Ready condition; empty if it has none.
+    message: str
+    allocated: Mapping[str, str]
+
+
+class QueueObject(NamedTuple):
+    uid: str
+    version: str
+    spec: Queue | Broken
+    status: QueueStatus
+
+
 class QueueTree:
-    def __init__(self, settings: Settings, objects: Mapping[str, Queue | Broken]) -> None:
+    def __init__(self, settings: Settings, objects: Mapping[str, QueueObject | Broken]) -> None:
         """A queue in the config takes the place of an object with its name."""
         built_in = {name: Queue(name=name) for name in (ROOT, DEFAULT_QUEUE)}
-        self._defined: dict[str, Queue | Broken] = {**built_in, **objects, **settings.queue_by_name}
+        specs = {name: o if isinstance(o, Broken) else o.spec for name, o in objects.items()}
+        self._defined: dict[str, Queue | Broken] = {**built_in, **specs, **settings.queue_by_name}
         if isinstance(self._defined[ROOT], Broken):  # Or it would take every queue with it.
             self._defined[ROOT] = built_in[ROOT]
         groups = settings.plugin(NODEGROUP)

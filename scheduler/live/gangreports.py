@@ -1,4 +1,4 @@
-"""Keep the status of PodGroups and HyperNodes true, and show discovered HyperNodes as objects."""
+"""Keep the status of Queues, PodGroups and HyperNodes true, and publish discovered HyperNodes."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -8,6 +8,8 @@ from kube.client import ApiError
 from scheduler.core.decision import Verdict
 from scheduler.core.gangmodel import GroupStatus, HyperNodeStatus, Layout
 from scheduler.core.gangstatus import group_status, hypernode_statuses
+from scheduler.core.queuestatus import VALID, queue_statuses
+from scheduler.core.queuetree import QueueObject, QueueStatus
 from scheduler.core.wording import moment
 from scheduler.live.actions import Actions
 from scheduler.live.gangbinds import object_path
@@ -38,6 +40,7 @@ class GangReports:
         self._actions = actions
         self._notices = notices
         self._sent: dict[tuple[str, str], tuple[object, float]] = {}
+        self._told: dict[str, QueueStatus] = {}  # The last that was written, by UID.
         self._busy = False
         self._publish_at = 0.0
 
@@ -47,7 +50,12 @@ class GangReports:
         self._sent = {subject: sent for subject, sent in self._sent.items() if now < sent[1]}
         due = [
             write
-            for write in (*self._pod_groups(verdicts, now), *self._hypernodes(now))
+            for writes in (
+                self._pod_groups(verdicts, now),
+                self._hypernodes(now),
+                self._queues(now),
+            )
+            for write in writes
             if self._sent.get(write.subject, (None,))[0] != write.gist
         ][:_WRITES_PER_BATCH]
         failed: dict[tuple[str, str], ApiError] = {}
@@ -113,10 +121,45 @@ class GangReports:
                 show = functools.partial(self._show, "HyperNode", name, found.uid, body, warning)
                 yield _Write(("HyperNode status", name), (found.uid, status), show)
 
-    def _show(
-        self, kind: str, key: str, uid: str, status: Any, warning: tuple[str, str] | None
+    def _queues(self, now: float) -> Iterator[_Write]:
+        statuses = list(queue_statuses(self._cluster))
+        for uid in self._told.keys() - {found.uid for _, found, _ in statuses}:
+            del self._told[uid]
+        for name, found, status in statuses:
+            shown = found.status
+            if not shown.reason and (told := self._told.get(found.uid)):  # The server dropped it.
+                shown = shown._replace(reason=told.reason, message=told.message)
+            if status != shown:
+                # Its use changes all the time, so that alone is no reason to write at once.
+                gist = (found.uid, status[:-1], found.status[:-1])
+                show = functools.partial(self._show_queue, name, found, shown, status, now)
+                yield _Write(("Queue", name), gist, show)
+
+    def _show_queue(
+        self, name: str, found: QueueObject, shown: QueueStatus, status: QueueStatus, now: float
     ) -> None:
-        body = {"metadata": {"uid": uid}, "status": status}
+        body: dict[str, Any] = {"state": status.state}
+        if status.allocated != shown.allocated:
+            body["allocated"] = dict.fromkeys(shown.allocated) | dict(status.allocated)
+        if news := (status.reason, status.message) != (shown.reason, shown.message):
+            ready = status.reason == VALID
+            body["conditions"] = [_ready(ready, status.reason, status.message, now)]
+        warning = ("InvalidQueue", status.message) if news and status.message else None
+        # The version keeps this from opening a queue that has just been closed.
+        self._show("Queue", name, found.uid, body, warning, version=found.version)
+        self._told[found.uid] = status
+
+    def _show(
+        self,
+        kind: str,
+        key: str,
+        uid: str,
+        status: Any,
+        warning: tuple[str, str] | None,
+        version: str = "",
+    ) -> None:
+        metadata = {"uid": uid} | ({"resourceVersion": version} if version else {})
+        body = {"metadata": metadata, "status": status}
         self._writes.send("PATCH", f"{object_path(kind, key)}/status", body, _MERGE)
         if warning:
             namespace, _, name = key.rpartition("/")
@@ -144,14 +187,19 @@ def _group_status(status: GroupStatus, now: float) -> dict[str, Any]:
 
 
 def _hypernode_status(status: HyperNodeStatus, now: float) -> dict[str, Any]:
-    condition = {
+    ready = status.reason != "InvalidHyperNode"
+    condition = _ready(ready, status.reason or "Valid", status.message, now)
+    return {"nodeCount": status.node_count, "conditions": [condition]}
+
+
+def _ready(ready: bool, reason: str, message: str, now: float) -> dict[str, str]:
+    return {
         "type": "Ready",
-        "status": "False" if status.reason == "InvalidHyperNode" else "True",
-        "reason": status.reason or "Valid",
-        "message": status.message,
+        "status": str(ready),
+        "reason": reason,
+        "message": message,
         "lastTransitionTime": moment(now),
     }
-    return {"nodeCount": status.node_count, "conditions": [condition]}
 
 
 def _manifest(name: str, spec: Layout) -> dict[str, Any]:

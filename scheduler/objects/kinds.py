@@ -9,6 +9,7 @@ from scheduler.core.membership import WORKLOADS
 from scheduler.core.model import Broken
 from scheduler.objects import gangs, others
 from scheduler.objects.pods import GROUP_FIELDS, INLINE_DISKS, parse_pod, scheduling_annotations
+from scheduler.objects.queues import parse_queue
 
 Keep = dict[str, Any]  # By key: True for all of it, another Keep, or a function that trims it.
 
@@ -49,6 +50,12 @@ def _trim(value: Any, keep: Any) -> Any:
     return {key: _trim(value[key], inner) for key, inner in keep.items() if key in value}
 
 
+def _condition(condition: dict[str, Any]) -> Any:
+    """Of the messages, only that of a failed bind, which no snapshot could work out again."""
+    message = " message" if condition.get("reason") == "SchedulerError" else ""
+    return _trim(condition, keys(f"type status reason lastTransitionTime{message}"))
+
+
 _METADATA = keys("name namespace uid labels creationTimestamp deletionTimestamp") | {
     "annotations": scheduling_annotations,
     "ownerReferences": keys("kind name uid controller"),
@@ -74,7 +81,7 @@ _POD = {
     },
     "status": keys("phase reason startTime nominatedNodeName resize")
     | {
-        "conditions": keys("type status reason lastTransitionTime"),
+        "conditions": _condition,
         "containerStatuses": _CONTAINER_STATUS,
         "initContainerStatuses": _CONTAINER_STATUS,
     },
@@ -126,8 +133,8 @@ KINDS = (
     Kind(
         "Queue",
         "/apis/scheduling.volcano.sh/v1beta1/queues",
-        others.parse_queue,
-        {"spec": keys(" ".join(others.QUEUE_FIELDS)), "status": keys("state")},
+        parse_queue,
+        {"spec": True, "status": keys("state")},
         optional=True,
     ),
     Kind(

@@ -1,14 +1,11 @@
-"""Every kind of object but pods. Each parser raises ValueError naming the field."""
+"""Nodes, volumes, budgets and Leases. Each parser raises ValueError naming the field."""
 
 import re
 from typing import Any
 
-from pydantic import ValidationError
-
 from kube.fields import Fields, timestamp
 from kube.quantity import parse_quantity
 from kube.selectors import Requirement, parse_selector
-from scheduler.config import describe
 from scheduler.core.amounts import whole
 from scheduler.core.model import (
     AttachLimits,
@@ -20,23 +17,12 @@ from scheduler.core.model import (
     Taint,
     Volume,
 )
-from scheduler.core.settings import Queue
 from scheduler.core.volumes import ZONE_LABELS, current_label
 from scheduler.objects.pods import controller
 from scheduler.objects.rules import node_terms
 
 OFFER_LABEL, OFFER_RESOURCES = "slackwater.io/offer", "slackwater.io/resources"
 OFFER_PREFIX = "slackwater-offer-"
-QUEUE_FIELDS = (
-    "parent",
-    "weight",
-    "guarantee",
-    "deserved",
-    "capability",
-    "reclaimable",
-    "priority",
-    "affinity",
-)
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _QUALIFIED = re.compile(r"[^/\s]+/[^/\s]+")
@@ -120,15 +106,3 @@ def parse_offer(raw: Any) -> Offer | None:
         resources=tuple(name.strip() for name in names if _QUALIFIED.fullmatch(name.strip())),
         expires=renewed + spec.integer("leaseDurationSeconds", default=0),
     )
-
-
-def parse_queue(raw: Any) -> Queue:
-    queue = Fields(raw)
-    spec = queue.child("spec").raw()
-    given = {key: spec[key] for key in QUEUE_FIELDS if spec.get(key) is not None}
-    closed = queue.child("status").text("state") in ("Closed", "Closing")
-    name = queue.child("metadata").required_text("name")
-    try:
-        return Queue.model_validate(given | {"name": name, "state": "Closed" if closed else "Open"})
-    except ValidationError as error:
-        raise ValueError("; ".join(f"spec.{line}" for line in describe(error))) from error

@@ -38,6 +38,7 @@ def explain(cluster: Cluster, history: History, now: float, pod: Pod) -> dict[st
             "queue": pod.queue,
             "user": pod.user,
             "qos": {"name": pod.qos, "origin": pod.qos_origin},
+            "priorityClassValue": pod.priority,
             "declared": dict(pod.declared),
             "granted": _without_slot(pod.requests),
             "calculator": cluster.settings.calculator,
@@ -98,9 +99,9 @@ def _detail(detail: Detail) -> dict[str, Any]:
             {
                 "name": queue.name,
                 "used": _without_slot(queue.used),
-                "guarantee": dict(queue.bounds.guarantee),
+                "guarantee": dict(sorted(queue.bounds.guarantee.items())),
                 "share": _without_slot(queue.bounds.share),
-                "ceiling": dict(queue.bounds.ceiling),
+                "ceiling": dict(sorted(queue.bounds.ceiling.items())),
                 "dominantShare": queue.dominant_share,
             }
             for queue in detail.queues
@@ -113,4 +114,4 @@ def _detail(detail: Detail) -> dict[str, Any]:
 
 
 def _without_slot(amounts: Amounts) -> dict[str, int]:
-    return {resource: amount for resource, amount in amounts.items() if resource != PODS}
+    return {resource: amount for resource, amount in sorted(amounts.items()) if resource != PODS}

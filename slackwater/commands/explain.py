@@ -39,6 +39,8 @@ def _lines(report: dict[str, Any], *, all_nodes: bool) -> Iterator[str]:
         (term["name"], f"{term['weight']} x {term['factor']:.6f}", f"= {term['value']:.3f}")
         for term in report["terms"]
     ]
+    if value := report["priorityClassValue"]:
+        place += f"; its PriorityClass, of value {value}, counts first"
     yield from section(f"Priority {report['priority']}{place}", columns(terms))
     yield from section(f"Queues (calculator: {report['calculator']})", _queues(report))
     if report["gang"] and (domains := report["gang"]["hyperNodes"]):

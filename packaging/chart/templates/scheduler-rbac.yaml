@@ -26,6 +26,9 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [queues]
     verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues/status]
+    verbs: [patch]
   # What makes pods a gang. It is read again just before the gang is bound.
   - apiGroups: [apps]
     resources: [replicasets, statefulsets, daemonsets]

@@ -66,6 +66,20 @@ def test_explain_gives_cause_remedy_start_qos_priority_and_shortfall(run):
         assert expected in text
 
 
+def test_explain_names_a_priority_class_since_that_outranks_the_sum(run):
+    snapshot = saved(node("a"), pod("job", priority=-5))
+    text = run("explain job --snapshot s.json", s_json=snapshot)
+    assert "its PriorityClass, of value -5, counts first" in text
+
+
+def test_explain_quotes_the_refusal_of_the_last_bind(run):
+    failed = {"type": "PodScheduled", "reason": "SchedulerError", "message": "not today"}
+    other = {"type": "Other", "message": "SECRET"}
+    snapshot = saved(node("a"), pod("job") | {"status": {"conditions": [failed, other]}})
+    assert "the last attempt: not today" in run("explain job --snapshot s.json", s_json=snapshot)
+    assert "SECRET" not in snapshot
+
+
 def test_explain_on_pods_that_do_not_wait_for_us(run):
     assert "Running on a" in run("explain pod/old --snapshot s.json", s_json=BUSY)
     assert "schedulerName: slackwater" in run("explain theirs --snapshot s.json")

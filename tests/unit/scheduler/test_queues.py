@@ -192,6 +192,11 @@ def test_room_under_a_ceiling_is_kept_for_the_higher_priority():
         ([], "InvalidQueue", "there is no queue 'q'"),
         ([queue("q", weight=0)], "InvalidQueue", "spec.weight"),
         ([queue("q", capability={"cpu": "much"})], "InvalidQueue", "spec.capability: cpu"),
+        ([queue("q", capabilty={"cpu": 1})], "InvalidQueue", "did you mean spec.capability?"),
+        ([queue("q", affinity={"nodeGroup": {}})], "InvalidQueue", "affinity.nodeGroup: unknown"),
+        ([queue("q", users=["team"])], "InvalidQueue", "spec.users: only a queue in the"),
+        ([queue("q", qos="long")], "InvalidQueue", "would not become its pods' QOS"),
+        ([queue("Q")], "InvalidQueue", "there is no queue 'q'; did you mean Q?"),
         ([queue("q", parent="gone")], "InvalidQueue", "'gone' does not exist"),
         ([queue("q", parent="r"), queue("r", parent="q")], "InvalidQueue", "q > r > q"),
         ([queue("q", parent="r"), queue("r", weight="x")], "InvalidQueue", "its ancestor r"),
@@ -205,6 +210,11 @@ def test_a_faulty_queue_stops_only_its_own_pods(queues, reason, named):
     world = World(node("n"), queues, pod("job", queue="q"), pod("other"))
     assert world.outcome() == {"job": reason, "other": "n"}
     assert named in world.verdict("job").cause.message
+
+
+def test_a_queue_as_volcanos_definition_stores_it_is_valid():
+    stored = queue("q", weight=1, reclaimable=True, guarantee={}, dequeueStrategy="traverse")
+    assert World(node("n"), stored, pod("job", queue="q")).outcome() == {"job": "n"}
 
 
 def test_a_queue_can_be_kept_to_some_users_and_the_config_outranks_an_object():

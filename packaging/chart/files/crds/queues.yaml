@@ -14,6 +14,7 @@ spec:
       subresources: {status: {}}
       additionalPrinterColumns:
         - {name: State, type: string, jsonPath: .status.state}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
         - {name: Parent, type: string, jsonPath: .spec.parent}
         - {name: Weight, type: integer, jsonPath: .spec.weight}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
