@@ -9,7 +9,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from host.textfile import InputError, parse_json
 from kube.client import ApiError, Client
-from kube.namespace import own_namespace as own_namespace
 from scheduler.config import describe
 from scheduler.core.history import History
 
@@ -46,7 +45,7 @@ def from_json(data: Any, source: str) -> State:
 def fetch(client: Client, namespace: str) -> State | None:
     """None if no scheduler has run there. Raises ApiError, or InputError if it is damaged."""
     try:
-        stored = client.request("GET", f"{_path(namespace)}/{NAME}")
+        stored = client.request("GET", f"{maps_path(namespace)}/{NAME}")
     except ApiError as error:
         if error.status == 404:
             return None
@@ -60,15 +59,15 @@ def store(client: Client, namespace: str, state: State) -> None:
     try:
         client.request(
             "PATCH",
-            f"{_path(namespace)}/{NAME}",
+            f"{maps_path(namespace)}/{NAME}",
             body=body,
             content_type="application/merge-patch+json",
         )
     except ApiError as error:
         if error.status != 404:
             raise
-        client.request("POST", _path(namespace), body=body)
+        client.request("POST", maps_path(namespace), body=body)
 
 
-def _path(namespace: str) -> str:
+def maps_path(namespace: str) -> str:
     return f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps"

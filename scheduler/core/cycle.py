@@ -7,10 +7,11 @@ from scheduler.core.decision import Binding, Decision, Verdict
 from scheduler.core.detail import detail
 from scheduler.core.entry import admit
 from scheduler.core.gangfit import GangFit
-from scheduler.core.gangs import form_groups, promised
+from scheduler.core.gangs import form_groups
 from scheduler.core.group import Group
 from scheduler.core.history import History
 from scheduler.core.line import Rank, turns
+from scheduler.core.minresources import Promises
 from scheduler.core.model import Pod
 from scheduler.core.placement import Placer, Seats
 from scheduler.core.preemption import Preemptor
@@ -35,7 +36,7 @@ class _Cycle:
         pods, verdicts = admit(placer, self._displaced, now)
         self._groups = form_groups(placer, pods, verdicts)
         self._board = Board(placer, self._groups, Decision(verdicts=verdicts), now)
-        self._promised = promised(cluster)
+        self._promises = Promises(cluster, self._board.queues)
         self._preemptor = Preemptor(self._board)
         self._verdicts = Verdicts(self._board)
 
@@ -91,12 +92,12 @@ class _Cycle:
         # A limit on a user lets the first job through, and so it must the rest of that job.
         limit = queues.above_ceiling(least) if group.unfinished else next(board.limits(least), None)
         among = board.backfill.allowed(group.whole)
-        if cause := limit or fit.lacks_resources(queues, self._promised, freeable):
+        if cause := limit or self._promises.shortage(fit, freeable):
             verdict = Verdict(for_whole_gang(group, cause) if limit else cause)
         elif kept := board.backfill.ahead_in_queue(group.whole, rank):
             verdict = Verdict(kept_for(kept, f"room under the ceiling of queue {least.queue}"))
         elif self._bind(fit.seat(among, barred)) or self._preemptor.make_room(group, fit):
-            self._promised |= fit.promise()
+            self._promises.make(fit.gang)
             left = [pod for pod in group.pods if pod.key not in board.cluster.placed]
             alike = {pod.shape: pod for pod in left}
             verdicts = {

@@ -54,7 +54,6 @@ class QueueState(NamedTuple):
     bounds: Bounds
     used: Amounts
     dominant_share: float
-    load: float
 
 
 class DomainRoom(NamedTuple):

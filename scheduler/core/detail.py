@@ -43,11 +43,10 @@ def detail(board: Board, pod: Pod, group: Group, terms: list[Term], place: int |
                 queues.bounds[name],
                 dict(queues.used(name)),
                 queues.dominant_share(name),
-                queues.load(name),
             )
             for name in queues.tree.paths[pod.queue]
         ),
         tuple(for_whole_gang(group, cause) for cause in causes),
         known(start_of(plan)) if plan else None,
-        fit.rooms() if fit else (),
+        fit.room.by_hypernode() if fit else (),
     )

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 
-from scheduler.core.amounts import Amounts, add, spell
+from scheduler.core.amounts import add
 from scheduler.core.cluster import Cluster
 from scheduler.core.decision import Verdict
 from scheduler.core.gangmodel import Gang
@@ -86,28 +86,6 @@ def form_groups(
         else:
             groups.append(_group(placer, state, members))
     return groups
-
-
-def promised(cluster: Cluster) -> dict[str, Amounts]:
-    """By gang, what those that have started will still need for pods that do not exist yet."""
-    found: dict[str, Amounts] = {}
-    for key, members in cluster.gangs.members.items():
-        if f"{key}/" in cluster.running and cluster.gangs.of[min(members)].min_resources:
-            state = standing(cluster, key)
-            if state.holding and (unspent := state.unspent):
-                found[key] = unspent
-    return found
-
-
-def lacks_resources(gang: Gang, room: Mapping[str, int], where: str) -> Cause | None:
-    for resource, amount in sorted(gang.min_resources.items()):
-        if amount > (left := room.get(resource, amount)):
-            message = (
-                f"gang {gang.key} needs {spell(resource, amount)} {resource} in all "
-                f"(minResources), and {where} has {spell(resource, max(left, 0))} for it"
-            )
-            return Cause("MinResources", message, "make room, or lower minResources")
-    return None
 
 
 def _fault(cluster: Cluster, state: Standing, members: list[Pod]) -> Cause | None:

@@ -16,14 +16,16 @@ def queue_statuses(cluster: Cluster) -> Iterator[tuple[str, QueueObject, QueueSt
         for each in cluster.tree.paths.get(name, (name,)):
             add(used.setdefault(each, {}), amounts)
     for name, found in cluster.objects["Queue"].items():
-        if not isinstance(found, QueueObject):
-            continue
         allocated = found.status.allocated
         # Volcano's own definition drops our condition, and then the figures may be Volcano's.
         if found.status.reason or "volcano" in cluster.settings.scheduler_names:
             allocated = {r: spell(r, amount) for r, amount in used.get(name, {}).items()}
         reason, message = _readiness(cluster, name, found)
         yield name, found, QueueStatus(found.status.state or "Open", reason, message, allocated)
+
+
+def queue_faults(cluster: Cluster) -> dict[str, str]:
+    return cluster.tree.faults | {n: s.message for n, _, s in queue_statuses(cluster) if s.message}
 
 
 def _readiness(cluster: Cluster, name: str, found: QueueObject) -> tuple[str, str]:

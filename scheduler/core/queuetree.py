@@ -24,10 +24,10 @@ class QueueObject(NamedTuple):
 
 
 class QueueTree:
-    def __init__(self, settings: Settings, objects: Mapping[str, QueueObject | Broken]) -> None:
+    def __init__(self, settings: Settings, objects: Mapping[str, QueueObject]) -> None:
         """A queue in the config takes the place of an object with its name."""
         built_in = {name: Queue(name=name) for name in (ROOT, DEFAULT_QUEUE)}
-        specs = {name: o if isinstance(o, Broken) else o.spec for name, o in objects.items()}
+        specs = {name: each.spec for name, each in objects.items()}
         self._defined: dict[str, Queue | Broken] = {**built_in, **specs, **settings.queue_by_name}
         if isinstance(self._defined[ROOT], Broken):  # Or it would take every queue with it.
             self._defined[ROOT] = built_in[ROOT]

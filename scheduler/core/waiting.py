@@ -7,6 +7,7 @@ from scheduler.core import shortfall
 from scheduler.core.backfill import Reservation, start_of
 from scheduler.core.board import Board
 from scheduler.core.decision import Verdict
+from scheduler.core.gangcauses import why_not
 from scheduler.core.gangfit import GangFit
 from scheduler.core.group import Group
 from scheduler.core.line import Rank
@@ -43,7 +44,7 @@ class Verdicts:
         board = self._board
         least, hopeful = group.least, fit.for_reservation()
         if hopeful is None:
-            return Verdict(fit.why_not(), no_room=True)
+            return Verdict(why_not(fit), no_room=True)
         excess = board.queues.excess(least)
         if excess and (not excess.guaranteed_to_others or fit.seats_anywhere()):
             start = board.backfill.reserve_quota(least, excess, rank)
@@ -53,7 +54,7 @@ class Verdicts:
             kept = dict(board.backfill.in_the_way(group.whole))
             if node := next((node for _, node in fit.seats_anywhere() if node in kept), None):
                 return Verdict(kept_for(kept[node], f"the free room on {node}"), no_room=True)
-        return self._reserve(hopeful, fit.why_not(), group)
+        return self._reserve(hopeful, why_not(fit), group)
 
     def of_left_over(self, pod: Pod, group: Group) -> Verdict:
         """For a pod beyond its group's minimum."""

@@ -15,11 +15,11 @@ from host.errors import RunError
 from host.listener import Listener, Reply
 from kube.client import ApiError, connect
 from kube.leases import Election
+from kube.namespace import own_namespace
 from scheduler.config import Config
 from scheduler.live.loop import Loop
 from scheduler.live.metrics import Metrics
 from scheduler.live.notices import Faults
-from scheduler.state import own_namespace
 
 if TYPE_CHECKING:
     from scheduler.jobs.live import JobControllers

@@ -1,44 +1,26 @@
-"""Bind a gang whole. The API has no transaction, so a bind that stops midway is finished or undone.
+"""Bind a gang whole. There is no transaction, so a bind that stops midway is finished or undone."""
 
-Before the first bind, the pods are written down beside the scheduler's state. That tells the next
-leader a gang that was left half bound from one that has merely grown, or lost a pod.
-"""
-
-import contextlib
 import functools
-import hashlib
-import json
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote
 
 import structlog
 
-from host.errors import RunError
 from kube.client import ApiError, Client
-from scheduler import state
 from scheduler.core.decision import Binding, Victim
 from scheduler.core.gangs import standing
 from scheduler.core.membership import Source, source_of
 from scheduler.core.model import Pod
 from scheduler.live.actions import Actions
+from scheduler.live.gangchecks import GangChecks, StaleError
+from scheduler.live.gangrecords import GangRecords
 from scheduler.live.mirror import Mirror
 from scheduler.live.notices import Notices
-from scheduler.live.writes import Writes, pod_path
-from scheduler.objects.kinds import KINDS
+from scheduler.live.writes import Writes
 
-VERSION = 1
-_PREFIX = "gang."
 _RETRY_S = 5
-_REHEARSERS = 8
-_KINDS = {kind.name: kind for kind in KINDS}
 
 log = structlog.get_logger()
-
-
-class _StaleError(Exception):
-    """The decision rests on an object that has changed since."""
 
 
 @dataclass
@@ -62,18 +44,16 @@ class GangBinds:
         actions: Actions,
         notices: Notices,
     ) -> None:
-        self.faults: dict[str, str] = {}
-        self._client = client
-        self._maps = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps"
+        self._records = GangRecords(client, namespace, writes)
+        self._checks = GangChecks(client)
+        unfinished, self.faults = self._records.load()
         self._writes = writes
         self._mirror = mirror
         self._cluster = mirror.cluster
         self._actions = actions
         self._notices = notices
-        self._rehearsers = ThreadPoolExecutor(_REHEARSERS, "rehearse")
-        self._attempts = self._load()
+        self._attempts = {key: _Attempt(0, pods) for key, pods in unfinished.items()}
         self._checking: dict[str, set[str]] = {}  # Nodes changed meanwhile, by binding.
-        self._absent: set[str] = set()  # Owners that are known to be gone, by UID.
         self._deferred: set[str] = set()
         self._stale: dict[Source, tuple[Any, float]] = {}  # And when to ask the server again.
 
@@ -86,7 +66,7 @@ class GangBinds:
             gang, (kind, key) = cluster.gangs.of.get(first.key), source_of(first)
             # A pod can be seen before its owner, whose annotation might make it part of a gang.
             known = getattr(cluster.objects[kind].get(key), "uid", "") == first.owner
-            if gang is None and (kind == "Pod" or known or first.owner in self._absent):
+            if gang is None and (kind == "Pod" or known or first.owner in self._checks.absent):
                 self._actions.bind(binding, now)
             else:
                 together.setdefault(gang.key if gang else first.owner, []).append(binding)
@@ -145,7 +125,7 @@ class GangBinds:
     def _start(self, binding: Binding, source: Source, key: str, now: float) -> None:
         first, attempt = binding.seats[0][0], self._attempts.get(key)
         cached = self._cached(source)
-        record = attempt and {"version": VERSION, "gang": key, "pods": sorted(attempt.pods)}
+        marks = set(attempt.pods) if attempt else set()
         refused: dict[str, str] = {}
         self._checking[first.uid] = set()
         for pod, node in binding.seats:
@@ -153,9 +133,9 @@ class GangBinds:
 
         def work() -> None:
             if source[0] != "Pod":
-                self._verify(source, cached, first)
-            if record:
-                refused.update(self._announce(binding, key, json.dumps(record)))
+                self._checks.verify(source, cached, first)
+            if marks:
+                refused.update(self._announce(binding, key, marks))
 
         def then(error: BaseException | None, now: float) -> None:
             changed = self._checking.pop(first.uid)
@@ -166,7 +146,7 @@ class GangBinds:
             if not (error or refused or any(node in changed for _, node in binding.seats)):
                 self._send(binding, now)
                 return
-            if isinstance(error, _StaleError):
+            if isinstance(error, StaleError):
                 self._stale[source] = cached, now + _RETRY_S
             elif error:
                 refused[first.key] = f"its gang could not be checked before the bind: {error}"
@@ -177,44 +157,17 @@ class GangBinds:
 
         self._actions.background(work, then)
 
+    def _announce(self, binding: Binding, key: str, marks: set[str]) -> dict[str, str]:
+        """Store the record, unless some binds would be refused. Returns why, by pod."""
+        if not (refused := self._checks.refusals(binding.seats)):
+            self._records.store(key, marks)
+        return refused
+
     def _send(self, binding: Binding, now: float) -> None:
         self._actions.bind(binding, now)
         first = binding.seats[0][0]
         for note in gang.notes if (gang := self._cluster.gangs.of.get(first.key)) else ():
             self._notices.about_pod(first, "InvalidAnnotation", note, warning=True)
-
-    def _verify(self, source: Source, cached: Any, pod: Pod) -> None:
-        """New pods can be seen before the change that raised their gang's minimum."""
-        kind = _KINDS[source[0]]
-        try:
-            fresh = kind.read(self._client.request("GET", object_path(*source)))
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            fresh = None
-        if getattr(fresh, "spec", fresh) != getattr(cached, "spec", cached):
-            raise _StaleError(f"{source[0]} {source[1]} has changed")
-        if pod.owner and getattr(fresh, "uid", "") != pod.owner:
-            if len(self._absent) > 10_000:
-                self._absent.clear()
-            self._absent.add(pod.owner)
-
-    def _announce(self, binding: Binding, key: str, record: str) -> dict[str, str]:
-        """Store the record, unless some binds would be refused. Returns why, by pod."""
-        answers = self._rehearsers.map(lambda seat: self._rehearse(*seat), binding.seats)
-        if not (refused := dict(filter(None, answers))):
-            self._store(key, record)
-        return refused
-
-    def _rehearse(self, pod: Pod, node: str) -> tuple[str, str] | None:
-        """A dry run finds most refusals while there is still nothing to undo."""
-        body = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"name": node}}
-        try:
-            path = f"{pod_path(pod)}/binding"
-            self._client.request("POST", path, query={"dryRun": "All"}, body=body)
-        except ApiError as error:
-            return pod.key, f"the bind to {node} failed: {error}"
-        return None
 
     def _undo(self, key: str, attempt: _Attempt, pods: list[Pod], now: float) -> None:
         why = f"the rest of gang {key} could not be bound, so this pod gives back its room"
@@ -248,7 +201,7 @@ class GangBinds:
                 del self._attempts[key]
 
         attempt.busy = True
-        self._actions.background(functools.partial(self._store, key, None), then)
+        self._actions.background(functools.partial(self._records.remove, key), then)
 
     def _finished(self, key: str, doing: str, error: BaseException | None, now: float) -> None:
         attempt = self._attempts[key]
@@ -256,42 +209,6 @@ class GangBinds:
         self.faults.pop(f"gang {key}", None)
         if error:
             self.faults[f"gang {key}"] = f"{doing} gang {key}: {error}"
-
-    def _store(self, key: str, text: str | None) -> None:
-        name = _PREFIX + hashlib.sha256(key.encode()).hexdigest()[:16]
-        body = {"metadata": {"name": state.NAME}, "data": {name: text}}
-        try:
-            path = f"{self._maps}/{state.NAME}"
-            self._writes.send("PATCH", path, body, "application/merge-patch+json")
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            if text:
-                self._writes.send("POST", self._maps, body)
-
-    def _load(self) -> dict[str, _Attempt]:
-        try:
-            stored = self._client.request("GET", f"{self._maps}/{state.NAME}").get("data") or {}
-        except ApiError as error:
-            if error.status != 404:
-                raise RunError(str(error)) from error
-            return {}
-        attempts = {}
-        for name in (name for name in stored if name.startswith(_PREFIX)):
-            with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
-                record = json.loads(stored[name])
-                if record["version"] == VERSION:
-                    attempts[str(record["gang"])] = _Attempt(0, set(record["pods"]))
-                    continue
-            self.faults[name] = f"ConfigMap {state.NAME}: {name} cannot be read; remove that key"
-        return attempts
-
-
-def object_path(kind: str, key: str) -> str:
-    api, _, plural = _KINDS[kind].path.rpartition("/")
-    namespace, _, name = key.partition("/") if "/" in key else ("", "", key)
-    inside = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-    return f"{api}{inside}/{plural}/{quote(name, safe='')}"
 
 
 def _mark(pod: Pod) -> str:

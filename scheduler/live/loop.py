@@ -20,13 +20,14 @@ from scheduler.core.cluster import Cluster
 from scheduler.core.cycle import decide
 from scheduler.core.decision import Decision, Victim
 from scheduler.core.history import History
+from scheduler.core.queuestatus import queue_faults
 from scheduler.live.actions import Actions
 from scheduler.live.gangbinds import GangBinds
-from scheduler.live.gangreports import GangReports
 from scheduler.live.metrics import Metrics
 from scheduler.live.mirror import Mirror
 from scheduler.live.notices import Faults, Notices
 from scheduler.live.offers import Offers
+from scheduler.live.statuses import Statuses
 from scheduler.live.writes import Writes
 
 TICK_S = 1
@@ -76,7 +77,7 @@ class Loop:
             actions=self._actions,
             notices=self._notices,
         )
-        self._reports = GangReports(writes, self.mirror, self._actions, self._notices)
+        self._statuses = Statuses(writes, self.mirror, self._actions, self._notices)
         self._decision = Decision()
         self._decided_at = self._ticked_at = self._saved_at = -math.inf
         self._saved: state.State | None = None
@@ -161,21 +162,17 @@ class Loop:
                 mirror.disturbed |= self._offers.check(cluster, now)
             self._save(now)
             verdicts = {k: v for k, v in self._decision.verdicts.items() if k in cluster.waiting}
-            self._reports.update(verdicts, now)
+            self._statuses.update(verdicts, now)
             faults |= {f"HyperNode {name}": why for name, why in cluster.topology.faults.items()}
             self._metrics.observe(cluster, Decision(verdicts=verdicts))
         faults |= mirror.broken | self._binds.faults
-        faults["setting the status of PodGroups and HyperNodes"] = self._reports.error
-        faults |= {f"Queue {name}": why for name, why in cluster.tree.faults.items()}
-        for name in cluster.objects["Queue"].keys() & cluster.settings.queue_by_name.keys():
-            faults[f"Queue {name}"] = f"queue {name}: the one in the scheduler's config counts"
+        faults["setting the status of Queues, PodGroups and HyperNodes"] = self._statuses.error
+        faults |= {f"Queue {name}": why for name, why in queue_faults(cluster).items()}
         faults["sending events"] = self._notices.events.error
         faults["setting conditions"] = self._notices.error
         faults["withdrawing offers"] = self._offers.error
         faults["saving usage"] = self._save_error
-        for subject in self.faults.update(faults):
-            if (name := subject.removeprefix("Queue ")) != subject:
-                self._notices.about("Queue", name, "InvalidQueue", self.faults.current[subject])
+        self.faults.update(faults)
         self._metrics.faults.set(len(self.faults.current))
 
     def _state(self) -> state.State:

@@ -121,7 +121,7 @@ class Mirror:
 
     def _apply(self, kind: str, key: str, value: Any, now: float) -> None:
         self.broken.pop(f"{kind} {key}", None)
-        if isinstance(value, Broken) and kind != "Queue":  # The tree reports those.
+        if isinstance(value, Broken):
             self.broken[f"{kind} {key}"], value = value.why, None
         if kind == "Pod":
             self._apply_pod(key, value, now)

@@ -31,8 +31,7 @@ class Faults:
     def __init__(self) -> None:
         self.current: dict[str, str] = {}
 
-    def update(self, faults: Mapping[str, str | None]) -> list[str]:
-        """Returns the subjects that are new."""
+    def update(self, faults: Mapping[str, str | None]) -> None:
         now = {subject: why for subject, why in faults.items() if why}
         new = [subject for subject, why in now.items() if self.current.get(subject) != why]
         for subject in new:
@@ -40,7 +39,6 @@ class Faults:
         for subject in self.current.keys() - now.keys():
             log.info("fault_cleared", subject=subject)
         self.current = now
-        return new
 
 
 class Notices:
@@ -66,10 +64,16 @@ class Notices:
             warning=warning,
         )
 
-    def about(self, kind: str, name: str, reason: str, message: str) -> None:
-        """A warning on an object outside namespaces."""
+    def about_node(self, name: str, reason: str, message: str) -> None:
+        """A warning. As in the kubelet's events, the name stands for the UID."""
         self.events.record(
-            kind=kind, namespace="", name=name, uid="", reason=reason, message=message, warning=True
+            kind="Node",
+            namespace="",
+            name=name,
+            uid=name,
+            reason=reason,
+            message=message,
+            warning=True,
         )
 
     def waiting(self, verdicts: list[tuple[Pod, Verdict]], now: float) -> None:

@@ -58,4 +58,4 @@ class Offers:
             self._metrics.withdrawals.inc()
             structlog.get_logger().warning("offer_withdrawn", node=node)
             message = "the agent's Lease has expired, so the node lends no more than is in use"
-            self._notices.about("Node", node, "OfferWithdrawn", message)
+            self._notices.about_node(node, "OfferWithdrawn", message)

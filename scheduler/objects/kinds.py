@@ -180,3 +180,11 @@ KINDS = (
     ),
     Kind("Pod", "/api/v1/pods", parse_pod, _POD),
 )
+BY_NAME = {kind.name: kind for kind in KINDS}
+
+
+def object_path(kind: str, key: str) -> str:
+    api, _, plural = BY_NAME[kind].path.rpartition("/")
+    namespace, _, name = key.partition("/") if "/" in key else ("", "", key)
+    inside = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+    return f"{api}{inside}/{plural}/{quote(name, safe='')}"

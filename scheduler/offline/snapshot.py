@@ -49,7 +49,7 @@ class Snapshot:
             for raw in self.objects.get(kind.name, ()):
                 key = object_key(raw, default_namespace="default" if kind.name == "Pod" else "")
                 value = kind.read(raw)
-                if key is None or (isinstance(value, Broken) and kind.name != "Queue"):
+                if key is None or isinstance(value, Broken):
                     why = value.why if isinstance(value, Broken) else "it has no name"
                     warnings.append(f"{self.source}: {kind.name} {key or '?'} is left out: {why}")
                 else:

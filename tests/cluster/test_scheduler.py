@@ -20,6 +20,7 @@ from tests.support.livescheduler import (
     submit,
 )
 from tests.support.scheduling import BATCH_CPU, node, offer_lease, pod, pods, queue, thing
+from tests.support.tools import conda_tool
 
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 STATE = f"/api/v1/namespaces/{NAMESPACE}/configmaps/slackwater-scheduler-state"
@@ -258,6 +259,8 @@ def test_a_dead_agent_lends_nothing_whatever_its_clock_says(plane, start):
         plane.delete_pod("on-dead")
         wait_until(lambda: offered() is None, "the resource to go")
         event(plane, "dead", "OfferWithdrawn")
+        described = [conda_tool("kubectl"), f"--kubeconfig={plane.admin_kubeconfig}", "describe"]
+        assert "OfferWithdrawn" in subprocess.check_output([*described, "node/dead"], text=True)
 
 
 def test_killing_the_leader_midway_loses_no_pod_and_overcommits_no_node(plane, start):

@@ -12,11 +12,11 @@ from scheduler.core.queuestatus import VALID, queue_statuses
 from scheduler.core.queuetree import QueueObject, QueueStatus
 from scheduler.core.wording import moment
 from scheduler.live.actions import Actions
-from scheduler.live.gangbinds import object_path
 from scheduler.live.mirror import Mirror
 from scheduler.live.notices import REFRESH_S, Notices
 from scheduler.live.writes import Writes
 from scheduler.objects.gangs import DISCOVERED, OUR_MARK
+from scheduler.objects.kinds import object_path
 
 _MERGE = "application/merge-patch+json"
 _WRITES_PER_BATCH = 200
@@ -29,7 +29,7 @@ class _Write(NamedTuple):
     send: Callable[[], Any]
 
 
-class GangReports:
+class Statuses:
     """Belongs to the loop's thread."""
 
     def __init__(self, writes: Writes, mirror: Mirror, actions: Actions, notices: Notices) -> None:
