@@ -9,6 +9,9 @@ image:
 # agent.cgroupRoot, procRoot, sysRoot and devRoot to match its mounts.
 config: {}
 
+# Decide and report, but change nothing.
+dryRun: false
+
 # Each switch grants what one group of features needs, and nothing else. It turns no feature on:
 # config.agent.enabledFeatures does that.
 lending: false # Patch the status of nodes; keep a Lease in this namespace.

@@ -3,11 +3,11 @@
 import contextlib
 import http.client
 import json
-import socket
 import ssl
 from pathlib import Path
 
-from tests.node.lab.guest import API_PORT, CALL_PORT
+from tests.node.lab.calls import call_host
+from tests.node.lab.guest import API_PORT
 from tests.node.machine import Cgroup, sh, wait_for
 
 NODE = "lab"
@@ -16,18 +16,10 @@ BURSTABLE = {"requests": {"cpu": "100m", "memory": "32Mi"}}
 IDLE = "trap exit TERM; sleep 2147483647 & wait"
 
 
-def call_host(*call):
-    with socket.create_connection(("127.0.0.1", CALL_PORT), timeout=420) as connection:
-        connection.sendall(json.dumps(call).encode() + b"\n")
-        answer = json.loads(connection.makefile().readline())
-    assert "error" not in answer, answer["error"]
-    return answer["result"]
-
-
 def helm(*arguments):
     """Run Helm on the host, in the checkout, against this guest's cluster."""
-    status, output = call_host("helm", *arguments)
-    assert status == 0, output
+    status, output, errors = call_host("client", "helm", arguments, "")
+    assert status == 0, output + errors
     return output
 
 

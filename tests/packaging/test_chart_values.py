@@ -76,6 +76,12 @@ def test_agent_accepts_the_command_and_finds_every_root_mounted(tmp_path):
     assert roots < {mount["mountPath"] for mount in container["volumeMounts"]}
 
 
+@pytest.mark.parametrize(("values", "dry"), [({}, False), ({"dryRun": True}, True)])
+def test_dry_run_reaches_the_agent(values, dry):
+    (container,) = render(**values)["DaemonSet"]["spec"]["template"]["spec"]["containers"]
+    assert build_parser().parse_args(container["command"][1:]).dry_run is dry
+
+
 def test_rubik_config_keeps_its_settings_and_its_log_directory(tmp_path):
     rubik = {"CgroupRoot": "/sys/fs/cgroup", "logDriver": "file", "logSize": 1048576}
     release = render(config={"agent": rubik})

@@ -39,6 +39,9 @@ spec:
             - agent
             - --config=/etc/slackwater/config.json
             - {{ printf "--listen=%s:%d" .Values.listen.host (int .Values.listen.port) | quote }}
+            {{- if .Values.dryRun }}
+            - --dry-run
+            {{- end }}
           env:
             - name: KUBE_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

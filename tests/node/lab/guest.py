@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from tests.node.lab.relay import Relay
 
 PLUGINS = ["pytest_timeout", "pyfakefs.pytest_plugin", "tests.node.lab.plugin", "no:cacheprovider"]
-API_PORT, CALL_PORT = 6443, 6444
+API_PORT, CALL_PORT, KUBELET_PORT = 6443, 6444, 10250
 NODE_ADDRESS = "192.0.2.1"
 SERVICE_ADDRESS = "10.96.0.1"  # Where pods look for the API server; here, on the guest's loopback.
 
@@ -23,11 +24,15 @@ def port(name):
     raise FileNotFoundError(f"no serial port is named {name}")
 
 
+def connect_to_kubelet(_service):
+    return socket.create_connection(("127.0.0.1", KUBELET_PORT))
+
+
 def open_relay():
     for address in (NODE_ADDRESS, SERVICE_ADDRESS):
         subprocess.run(["ip", "address", "add", f"{address}/32", "dev", "lo"], check=True)
     line = port("relay")
-    relay = Relay(os.fdopen(line, "rb"), os.fdopen(os.dup(line), "wb"))
+    relay = Relay(os.fdopen(line, "rb"), os.fdopen(os.dup(line), "wb"), connect_to_kubelet, 0)
     relay.listen(("127.0.0.1", API_PORT), "api")
     relay.listen((SERVICE_ADDRESS, 443), "api")
     relay.listen(("127.0.0.1", CALL_PORT), "call")

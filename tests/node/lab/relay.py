@@ -1,6 +1,6 @@
 """Carry many connections over one serial port, since the guest has no network card.
 
-The guest opens a channel to a service by name; the host decides what each name means.
+One end opens a channel to a service by name; the other decides what each name means.
 """
 
 import contextlib
@@ -21,27 +21,33 @@ def spawn(function, *arguments):
 
 
 class Relay:
-    """One end of the line. `connect` turns a service's name into a socket, on the host."""
+    """One end of the line. `connect` turns a service's name into a socket at this end.
 
-    def __init__(self, reader, writer, connect=None):
+    The ends count their channels in twos, so give them a different `first_channel`, 0 and 1.
+    """
+
+    def __init__(self, reader, writer, connect, first_channel):
         self._reader, self._writer, self._connect = reader, writer, connect
         self._sending = threading.Lock()
         self._inboxes = {}
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(first_channel, 2)
         spawn(self._receive)
 
     def listen(self, address, service):
         """Lead every connection to `address` to the other end's `service`."""
         spawn(self._accept, socket.create_server(address), service)
 
+    def carry(self, connection, service):
+        channel = next(self._numbers)
+        inbox = self._inboxes[channel] = queue.SimpleQueue()
+        self._send(channel, OPEN, service.encode())
+        spawn(self._serve, channel, inbox, connection)
+
     def _accept(self, server, service):
         while True:
             connection, _ = server.accept()
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            channel = next(self._numbers)
-            inbox = self._inboxes[channel] = queue.SimpleQueue()
-            self._send(channel, OPEN, service.encode())
-            spawn(self._serve, channel, inbox, connection)
+            self.carry(connection, service)
 
     def _receive(self):
         with contextlib.suppress(OSError):

@@ -106,7 +106,8 @@ def run_guest(guest, base, root, work, seconds):
     started = time.monotonic()
     ours, theirs = socket.socketpair()
     with Services(work / guest, logs) as services:
-        Relay(ours.makefile("rb"), ours.makefile("wb"), services.connect)
+        relay = Relay(ours.makefile("rb"), ours.makefile("wb"), services.connect, 1)
+        services.lead_to_kubelet(relay)
         qemu = subprocess.Popen(
             qemu_command(guest, base, root, work, logs, theirs),
             stdin=subprocess.DEVNULL,
@@ -156,7 +157,7 @@ def needs_agent_image(runs):
     words = [word for guest in runs.values() for run in guest for word in run]
     paths = [disks.CHECKOUT / word.partition("::")[0] for word in words]
     files = [file for path in paths for file in [path, *path.glob("test_*.py")] if file.is_file()]
-    return any("install_chart" in file.read_text() for file in files)
+    return any("tests.node.chart" in file.read_text() for file in files)
 
 
 def prepare(work, runs, seconds):

@@ -1,10 +1,11 @@
-"""What the host does for a guest: it runs the control plane and Helm, which emulation slows 20x.
+"""What the host does for a guest: it runs the control plane and its clients, which emulation slows.
 
-Both listen on the host's loopback or not at all, and start when a guest first asks for them.
+They listen on the host's loopback or not at all, and start when a guest first asks for them.
 """
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import threading
@@ -53,7 +54,7 @@ class Services(contextlib.ExitStack):
     def __init__(self, directory, logs):
         super().__init__()
         self._directory, self._logs = directory, logs
-        self._plane = None
+        self._plane, self._flags = None, []
         self._starting = threading.Lock()
 
     def connect(self, service):
@@ -65,11 +66,38 @@ class Services(contextlib.ExitStack):
         spawn(self._answer, far)
         return near
 
+    def lead_to_kubelet(self, relay):
+        """Send the API server's calls to a node, as for `kubectl exec`, through the relay."""
+        self._directory.mkdir(exist_ok=True)
+        path, config = self._directory / "egress.sock", self._directory / "egress.json"
+        connection = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": str(path)}}}
+        egress = {
+            "apiVersion": "apiserver.k8s.io/v1beta1",
+            "kind": "EgressSelectorConfiguration",
+            "egressSelections": [{"name": "cluster", "connection": connection}],
+        }
+        config.write_text(json.dumps(egress))
+        self._flags.append(f"--egress-selector-config-file={config}")
+        server = socket.create_server(str(path), family=socket.AF_UNIX)
+
+        def accept():
+            while True:
+                client, _ = server.accept()
+                with client.makefile("rb") as request:  # It sends no more until it is answered.
+                    while request.readline().strip():
+                        pass
+                client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                relay.carry(client, "kubelet")
+
+        spawn(accept)
+
     def _control_plane(self):
         with self._starting:
             if self._plane is None:
                 self.callback(self._keep_logs)
-                self._plane = self.enter_context(FullControlPlane(self._directory))
+                self._plane = self.enter_context(
+                    FullControlPlane(self._directory, apiserver_flags=self._flags)
+                )
             return self._plane
 
     def _keep_logs(self):
@@ -81,7 +109,7 @@ class Services(contextlib.ExitStack):
         with connection, connection.makefile("rw") as stream:
             name, *arguments = json.loads(stream.readline())
             try:
-                call = {"credentials": self._credentials, "helm": self._helm}[name]
+                call = {"credentials": self._credentials, "client": self._client}[name]
                 answer = {"result": call(*arguments)}
             except Exception:
                 answer = {"error": traceback.format_exc()}
@@ -92,9 +120,19 @@ class Services(contextlib.ExitStack):
         (user,) = yaml.safe_load(plane.admin_kubeconfig.read_text())["users"]
         return {"authority": plane.authority.pem, "token": user["user"]["token"]}
 
-    def _helm(self, *arguments):
-        command = [conda_tool("helm"), f"--kubeconfig={self._control_plane().admin_kubeconfig}"]
+    def _client(self, name, arguments, text):
+        """Run helm or kubectl in the checkout, with `text` as its input."""
+        environment = os.environ | {
+            "KUBECONFIG": str(self._control_plane().admin_kubeconfig),
+            "KUBECACHEDIR": str(self._directory / "kubectl"),
+        }
         done = subprocess.run(
-            [*command, *arguments], cwd=CHECKOUT, capture_output=True, text=True, timeout=400
+            [conda_tool(name), *arguments],
+            cwd=CHECKOUT,
+            env=environment,
+            input=text,
+            capture_output=True,
+            text=True,
+            timeout=400,
         )
-        return [done.returncode, done.stdout + done.stderr]
+        return [done.returncode, done.stdout, done.stderr]
