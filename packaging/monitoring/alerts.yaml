@@ -3,7 +3,7 @@ groups:
   - name: slackwater
     rules:
       - alert: SlackwaterAgentDown
-        expr: up == 0 and on (job, instance) max_over_time(slackwater_info[1h])
+        expr: up == 0 and on (job, instance) max_over_time(slackwater_info[1d])
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -57,7 +57,10 @@ groups:
         annotations:
           summary: "The agent at {{ $labels.instance }} evicts often; the node may lend too much."
       - alert: SlackwaterSchedulerHasNoLeader
-        expr: max by (job) (slackwater_scheduler_leader) == 0
+        # `up` keeps it firing when no replica answers at all.
+        expr: >-
+          count by (job) (up and on (job) max_over_time(slackwater_scheduler_leader[1d]))
+          unless on (job) slackwater_scheduler_leader == 1
         for: 2m
         labels: {severity: critical}
         annotations:

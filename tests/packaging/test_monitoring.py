@@ -19,16 +19,16 @@ PANELS = json.loads((DIRECTORY / "dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 # For each alert: its series, the values of a healthy system and of a faulty one.
 CASES = {
-    "AgentDown": ("up", "1x60", "0x60"),
-    "LoopStuck": ("slackwater_passes_total", "0+60x60", "5x60"),
-    "PodsUnknown": ("slackwater_source_up", "1x60", "0x60"),
-    "ConfigRejected": ("slackwater_config_rejected", "0x60", "1x60"),
-    "Problem": ("slackwater_problems", "0x60", "1x60"),
-    "FeatureUnavailable": ('slackwater_feature{support="unavailable"}', "_x60", "1x60"),
-    "WeakPairing": ("slackwater_weak_pairings", "0x60", "1x60"),
-    "FightingAnotherWriter": ('slackwater_writes_total{kind="repaired"}', "0+2x60", "0+120x60"),
-    "EvictsOften": ('slackwater_evictions_total{outcome="evicted"}', "1x60", "0+1x60"),
-    "SchedulerHasNoLeader": ("slackwater_scheduler_leader", "1x60", "0x60"),
+    "AgentDown": ("up", "1x90", "0x90"),
+    "LoopStuck": ("slackwater_passes_total", "0+60x90", "5x90"),
+    "PodsUnknown": ("slackwater_source_up", "1x90", "0x90"),
+    "ConfigRejected": ("slackwater_config_rejected", "0x90", "1x90"),
+    "Problem": ("slackwater_problems", "0x90", "1x90"),
+    "FeatureUnavailable": ('slackwater_feature{support="unavailable"}', "_x90", "1x90"),
+    "WeakPairing": ("slackwater_weak_pairings", "0x90", "1x90"),
+    "FightingAnotherWriter": ('slackwater_writes_total{kind="repaired"}', "0+2x90", "0+120x90"),
+    "EvictsOften": ('slackwater_evictions_total{outcome="evicted"}', "1x90", "0+1x90"),
+    "SchedulerHasNoLeader": ("slackwater_scheduler_leader", "1x90", "0x90"),
 }
 
 
@@ -65,25 +65,57 @@ def test_dashboard_queries_parse(promtool, tmp_path):
     promtool("check", "rules", ALERTS, tmp_path / "rules.yaml")
 
 
-def test_each_alert_fires_on_its_fault_and_not_before(promtool, tmp_path):
-    assert {f"Slackwater{name}" for name in CASES} == RULES.keys()
+def check_alerts(promtool, directory, cases):
+    """A case is an alert, the values of each series, and whether it fires at the end."""
     tests = [
         {
             "interval": "1m",
-            "input_series": [
-                {"series": series, "values": values},
-                {"series": "slackwater_info", "values": "1x5"},
-            ],
+            "input_series": [{"series": key, "values": each} for key, each in series.items()],
             "promql_expr_test": [
                 {
                     "expr": f'count(ALERTS{{alertname="Slackwater{name}", alertstate="firing"}})',
-                    "eval_time": "50m",
+                    "eval_time": "90m",
                     "exp_samples": [{"labels": "{}", "value": 1}] * fires,
                 }
             ],
         }
+        for name, series, fires in cases
+    ]
+    (directory / "test.yaml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": tests}))
+    promtool("test", "rules", directory / "test.yaml")
+
+
+def test_each_alert_fires_on_its_fault_and_not_before(promtool, tmp_path):
+    assert {f"Slackwater{name}" for name in CASES} == RULES.keys()
+    cases = [
+        (name, {"up": "1x90", "slackwater_info": "1x5", series: values}, fires)
         for name, (series, healthy, faulty) in CASES.items()
         for values, fires in ((healthy, False), (faulty, True))
     ]
-    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": tests}))
+    check_alerts(promtool, tmp_path, cases)
+
+
+def test_a_dead_scheduler_alerts_and_an_uninstalled_one_does_not(promtool, tmp_path):
+    gone = {"slackwater_scheduler_leader": "1x5"}
+    cases = [
+        ("SchedulerHasNoLeader", gone | {"up": "1x5 0x85"}, True),
+        ("SchedulerHasNoLeader", gone | {"up": "1x5"}, False),
+    ]
+    check_alerts(promtool, tmp_path, cases)
+
+
+def test_the_dashboard_counts_an_agents_first_evictions(promtool, tmp_path):
+    """The counter appears only with them, so `increase` alone would see no rise."""
+    (query,) = (each for each in QUERIES if "slackwater_evictions_total" in each)
+    series = {"series": 'slackwater_evictions_total{instance="a"}', "values": "_x5 3x40"}
+    checks = [
+        {
+            "expr": query.replace("$instance", ".+"),
+            "eval_time": time,
+            "exp_samples": [{"labels": "{}", "value": count}],
+        }
+        for time, count in (("10m", 3), ("30m", 0))
+    ]
+    test = {"interval": "1m", "input_series": [series], "promql_expr_test": checks}
+    (tmp_path / "test.yaml").write_text(json.dumps({"tests": [test]}))
     promtool("test", "rules", tmp_path / "test.yaml")
