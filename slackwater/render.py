@@ -26,7 +26,9 @@ def features(items: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     for item in items:
         name = item["name"] if item.get("enabled", True) else f"{item['name']} (off)"
         rows.append((name, item["support"], item["reason"]))
-        figures = " ".join(f"{key}={value:.10g}" for key, value in item.get("figures", {}).items())
+        figures = " ".join(
+            f"{key}={round(value, 3):.15g}" for key, value in item.get("figures", {}).items()
+        )
         remedy = item["remedy"] and f"remedy: {item['remedy']}"
         rows += [("", "", text) for text in (remedy, item.get("summary"), figures) if text]
     return columns(rows)

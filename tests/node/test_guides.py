@@ -22,6 +22,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 DAEMON_SET = "/apis/apps/v1/namespaces/slackwater/daemonsets/slackwater-agent"
 RELEASE_PODS = "/api/v1/namespaces/slackwater/pods"
+SLEEP = "230"  # clock_nanosleep on x86-64.
 WITH_ITS_PODS = {"propagationPolicy": "Background"}
 
 
@@ -42,6 +43,16 @@ def test_systemd_guide(tmp_path):
     pid = unit_property("slackwater", "MainPID")
     guide.run("systemctl restart")
     assert unit_property("slackwater", "MainPID") not in (pid, "0")
+    assert is_marked(backup)
+
+    spec = Path("packaging/slackwater.spec").read_text()
+    on_removal = re.search(r"^%preun\n(.*?)^%", spec, re.DOTALL | re.MULTILINE)[1]
+    sh("sh", "-c", on_removal, "rpm", "1")  # An upgrade.
+    assert is_marked(backup)
+    sh("sh", "-c", on_removal, "rpm", "0")
+    assert backup.read("cpu.idle") == "0"
+
+    guide.run("enable --now")
     assert is_marked(backup)
     assert "0 failed" in guide.run("disable --now")
     assert backup.read("cpu.idle") == "0"
@@ -80,14 +91,13 @@ def wait_until_gone(api):
 
 
 def interrupt_once_shown(container):
-    """Press Ctrl-C in `status --watch`, as soon as it has printed a screen."""
+    """Press Ctrl-C in `status --watch`, once it sleeps after its first screen."""
 
     def watcher():
         for pid in container.pids():
             with contextlib.suppress(OSError):
-                io = Path(f"/proc/{pid}/io").read_text()
                 watches = b"--watch" in Path(f"/proc/{pid}/cmdline").read_bytes()
-                if watches and int(re.search(r"wchar: (\d+)", io)[1]) > 300:
+                if watches and Path(f"/proc/{pid}/syscall").read_text().split()[0] == SLEEP:
                     return pid
         return None
 
