@@ -48,7 +48,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "features to allow, with commas; * is all and -NAME excludes one",
     },
     "--node-name": {"metavar": "NAME", "help": "default: $RUBIK_NODE_NAME or $KUBE_NODE_NAME"},
-    "--kubeconfig": {"type": Path, "metavar": "FILE", "help": "default: the pod's own account"},
+    "--kubeconfig": {
+        "type": Path,
+        "metavar": "FILE",
+        "help": "default: the pod's own account, or else $KUBECONFIG or ~/.kube/config",
+    },
     "--pods": {
         "type": Path,
         "metavar": "FILE",
