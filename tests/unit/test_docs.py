@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import sys
+from types import ModuleType
 
 import pytest
 
@@ -73,12 +75,27 @@ def test_every_agent_config_shown_loads_without_a_warning():
         assert parse(text, path).warnings == ()
 
 
-def test_the_example_policy_works(fs):
-    (source,) = [text for path, text in blocks("python") if path.name == "contributing.md"]
-    example = {}
-    exec(source, example)
+def test_the_example_policy_works(fs, monkeypatch):
+    settings, policy, _ = [text for path, text in blocks("python") if path.stem == "contributing"]
+    example = ModuleType("policies.settings.flat_cap")
+    monkeypatch.setitem(sys.modules, example.__name__, example)
+    exec(settings + policy, vars(example))
     rig = Rig(fs)
-    rig.engine.runners["preemption.cpu"]._policy = example["FlatCap"](example["FlatCapSettings"]())
+    rig.engine.runners["preemption.cpu"]._policy = example.FlatCap(example.FlatCapSettings())
     rig.add_pod("job", annotations=OFFLINE)
     rig.tick()
     assert (rig.quota("job"), rig.tick()) == (50_000, [])
+
+
+def test_every_link_to_a_heading_finds_it():
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", PAGES[path], re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    links = [
+        ((path.parent / page).resolve() if page else path, anchor)
+        for path, text in PAGES.items()
+        for page, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", text)
+    ]
+    assert links
+    assert [(path.name, anchor) for path, anchor in links if anchor not in anchors(path)] == []
