@@ -35,7 +35,7 @@ def run(args: Namespace) -> int:
 def _pods(args: Namespace) -> tuple[list[Pod], Settings]:
     if args.file is None:
         taken = from_cluster(args)
-    elif is_snapshot(text := read_text(args.file, limit_bytes=snapshot.LIMIT_BYTES)):
+    elif is_snapshot(args.file, text := read_text(args.file, limit_bytes=snapshot.LIMIT_BYTES)):
         taken = snapshot.loads(text, str(args.file)).with_config(args.config)
     else:
         settings = config.load(args.config).settings

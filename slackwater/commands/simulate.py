@@ -24,7 +24,7 @@ def run(args: Namespace) -> int:
     if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--plot {args.plot}: the name must end in .png, .svg or .pdf")
     text = read_text(args.file, limit_bytes=snapshot.LIMIT_BYTES)
-    outcome, report = (_snapshot if is_snapshot(text) else _trace)(text, args)
+    outcome, report = (_snapshot if is_snapshot(args.file, text) else _trace)(text, args)
     if args.plot:
         from scheduler.offline.plot import save_plot  # matplotlib takes a second to import.
 

@@ -1,6 +1,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
+from pathlib import Path
 
 from kube.client import connect
 from scheduler.offline import snapshot
@@ -29,6 +30,6 @@ def warn(warnings: Iterable[str]) -> None:
         print(f"warning: {warning if warning.isprintable() else ascii(warning)}", file=sys.stderr)
 
 
-def is_snapshot(text: str) -> bool:
+def is_snapshot(path: Path, text: str) -> bool:
     """As opposed to a table."""
-    return text.lstrip().startswith("{")
+    return path.suffix.lower() == ".json" or text.lstrip().startswith("{")

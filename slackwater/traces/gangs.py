@@ -6,11 +6,11 @@ from scheduler.core.cluster import Cluster
 from scheduler.core.gangmodel import Closeness, Gang, HyperNode, Layout, PodGroup
 from scheduler.core.membership import GROUP_NAME
 from scheduler.offline.simulate import Arrival
-from slackwater.traces.sheet import Sheet
+from slackwater.tables.sheet import Sheet
 
 TIERS = ("tier1", "tier2", "tier3")
 _SPEC = {"min_member": "minmember", "topology_mode": "topologymode", "highest_tier": "highesttier"}
-_POD_COLUMNS = {"name": "name pod", "gang": "gang podgroup"} | _SPEC
+_POD_COLUMNS = {"name": "name|pod", "gang": "gang|podgroup"} | _SPEC
 
 
 def add_gangs(cluster: Cluster, text: str, source: str, arrivals: list[Arrival]) -> list[Arrival]:

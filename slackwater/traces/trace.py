@@ -11,19 +11,19 @@ from scheduler.core.model import Node, NodeRules, Pod
 from scheduler.core.nodegroups import LABEL as NODE_GROUP
 from scheduler.core.settings import Settings
 from scheduler.offline.simulate import Arrival
+from slackwater.tables.sheet import LIMIT_BYTES, Sheet
 from slackwater.traces.gangs import TIERS
-from slackwater.traces.sheet import LIMIT_BYTES, Sheet
 
 GPU, GPU_MODEL = "nvidia.com/gpu", "nvidia.com/gpu.product"
 POD_SLOTS = 110
 
-_SIZE = {"cpu_milli": "cpumilli millicores", "memory_mib": "memorymib", "gpu": "gpu gpus numgpu"}
-_NODE_COLUMNS = _SIZE | {"name": "name sn node", "model": "model", "nodegroup": "nodegroup"}
+_SIZE = {"cpu_milli": "cpumilli|millicores", "memory_mib": "memorymib", "gpu": "gpu|gpus|numgpu"}
+_NODE_COLUMNS = _SIZE | {"name": "name|sn|node", "model": "model", "nodegroup": "nodegroup"}
 _NODE_COLUMNS |= {tier: tier for tier in TIERS}
 _POD_COLUMNS = _SIZE | {
-    "name": "name pod",
+    "name": "name|pod",
     "gpu_spec": "gpuspec",
-    "namespace": "namespace user",
+    "namespace": "namespace|user",
     "queue": "queue",
     "qos": "qos",
     "time_limit": "timelimit",

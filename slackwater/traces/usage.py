@@ -6,12 +6,12 @@ from statistics import fmean
 
 from host.textfile import InputError, read_text
 from kube.quantity import parse_quantity
-from slackwater.traces.sheet import LIMIT_BYTES, Sheet, decimal
+from slackwater.tables.sheet import LIMIT_BYTES, Sheet, decimal
 
 _COLUMNS = {
-    "name": "name pod podname",
+    "name": "name|pod|podname",
     "namespace": "namespace",
-    "cpu": "cpu cpucores cores",
+    "cpu": "cpu|cpucores|cores",
     "container": "container",
 }
 _MOST_CORES = 4096

@@ -108,6 +108,10 @@ def test_a_damaged_snapshot_is_refused(run, change, named):
     assert named in run("simulate s.json", 2, s_json=json.loads(BUSY) | change)
 
 
+def test_an_empty_snapshot_is_not_taken_for_a_trace(run):
+    assert "empty, expected JSON" in run("simulate s.json", 2, s_json="")
+
+
 def test_a_snapshot_reruns_under_other_settings(run):
     capped = {"queues": [{"name": "default", "capability": {"cpu": 3}}]}
     report = run("simulate s.json --config c.json --json", s_json=BUSY, c_json=capped)
@@ -150,6 +154,12 @@ def test_a_spreadsheets_trace_reads_as_the_clean_one(run):
     assert run("simulate p.csv --nodes n.csv", p_csv=messy) == clean
 
 
+def test_fences_and_units_are_no_pods_but_one_named_sum_is(run):
+    trace = f"```csv\n{PODS},(m),MiB,-,s,s\nsum,1,1,0,0,1\nb,1,1,0,0,1\n```\n"
+    report = run("simulate p.csv --nodes n.csv --json", p_csv=trace, n_csv=NODES)
+    assert list(report["pods"]) == ["default/b", "default/sum"]
+
+
 @pytest.mark.parametrize(
     ("trace", "named"),
     [
@@ -160,6 +170,11 @@ def test_a_spreadsheets_trace_reads_as_the_clean_one(run):
         (PODS + "a,1,1,0,5,1\n", "line 2: deletion_time: it is before"),
         (PODS + "a,1,1,0,01/02/2024,\n", "line 2: creation_time: '01/02/2024' may have"),
         (PODS + "a,1,1,0,0,1\na,1,1,0,0,1\n", "line 3: name: line 2 has 'default/a' too"),
+        (PODS + "a,1,1,0,0,1\ntotal,1,1,0,0,1\n", "line 3: 'total' may be a name or sum up"),
+        (
+            'name,cpu_milli,memory_mib,note\na,1,1,"oops\nb,1,1,\n',
+            "line 2: a quotation mark is not",
+        ),
         (PODS + "a,1,000,1,0,0,1\n", "line 2: 7 cells, but the header has 6"),
     ],
 )

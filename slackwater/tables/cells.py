@@ -9,7 +9,6 @@ from dateutil import parser
 
 from policies.classify import quote
 
-_MISSING = {"", "-", "nan", "na", "n/a", "#n/a", "null", "none", "undefined"}
 _DECIMAL = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"(\d{1,3}([,.' ])\d{3}(?:\2\d{3})+)(?!\2)([.,]\d+)?", re.ASCII)
 _COMPACT = re.compile(r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d([0-5]\d)?", re.ASCII)
@@ -39,7 +38,7 @@ def tidy(text: str) -> str:
 
 def percent(text: str) -> float | None:
     """None: not measured. No percentage has thousands, so a comma is always the decimal mark."""
-    if text.lower() in _MISSING:
+    if not text:
         return None
     number = text.removesuffix("%").strip()
     if not _DECIMAL.fullmatch(number):

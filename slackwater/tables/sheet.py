@@ -3,40 +3,48 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Mapping
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping
+from itertools import chain, islice
 
 from host.textfile import InputError
-from slackwater.backtest import cells
+from slackwater.tables import cells
 
 LIMIT_BYTES = 64 << 20
 MAX_ROWS = 500_000
 HEADER_LINES = 50
 
-_ABSENT = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<none>", "<unknown>"}
+_ABSENT = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "undefined", "<none>", "<unknown>"}
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.' ])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", re.ASCII)
-_SUMS = {"total", "totals", "grand total", "sum"}
+_SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean"}
+_UNIT = re.compile(r"[(\[]?(|-|%|percent|m?s|seconds|utc|m|(milli)?cores|[mg]i?b?)[)\]]?", re.I)
 _PLAIN = re.compile(r"[0-9]{0,10}")
 _NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 
 
 class Sheet:
-    """`titles` gives each column's spellings, in lower case and without punctuation."""
+    """`titles` has a pattern for each column's title, in lower case and without punctuation."""
 
     def __init__(
-        self, text: str, source: str, titles: Mapping[str, str], required: Collection[str]
+        self,
+        text: str,
+        source: str,
+        titles: Mapping[str, str],
+        required: Collection[str],
+        *,
+        max_rows: int = MAX_ROWS,
     ) -> None:
         self.source = source
         self.lines: list[int] = []
         self._rows: list[list[str]] = []
-        self._titles = {title: name for name, each in titles.items() for title in each.split()}
-        if text.count("\n") > MAX_ROWS + HEADER_LINES:
-            raise InputError(f"{source}: longer than the limit of {MAX_ROWS} rows")
+        self._titles = {name: re.compile(pattern) for name, pattern in titles.items()}
+        if text.count("\n") > max_rows + HEADER_LINES:
+            raise InputError(f"{source}: longer than the limit of {max_rows} rows")
         start, self._separator, header = self._find_header(text, required)
         names = self._names(header)
         self._places = {name: index for index, name in enumerate(names) if name}
         if twice := [name for name in self._places if names.count(name) > 1]:
-            raise InputError(f"{source}: line {start}: several columns could be {twice[0]}")
+            cause = f"{names.count(twice[0])} columns could be {twice[0]}; keep one"
+            raise InputError(f"{source}: line {start}: {cause}")
         self._read(text, start, header)
 
     def has(self, name: str) -> bool:
@@ -87,7 +95,8 @@ class Sheet:
         if any(_THOUSANDS.fullmatch(texts[index]) for index in given) and not any(
             re.search(r"\d{4}", texts[index]) for index in given
         ):
-            return [n if text else None for n, text in zip(self.counts(name), texts, strict=True)]
+            counts = zip(self.counts(name), texts, strict=True)
+            return [float(count) if text else None for count, text in counts]
         try:
             found = dict(zip(given, cells.times([texts[i] for i in given], None), strict=True))
         except cells.BadCell as error:
@@ -97,7 +106,8 @@ class Sheet:
         return [found.get(index) for index in range(len(texts))]
 
     def _names(self, header: list[str]) -> list[str]:
-        return [self._titles.get(re.sub(r"[\W_]", "", title.lower()), "") for title in header]
+        plain = (re.sub(r"[\W_]", "", title.lower()) for title in header)
+        return [next((n for n, p in self._titles.items() if p.fullmatch(t)), "") for t in plain]
 
     def _find_header(self, text: str, required: Collection[str]) -> tuple[int, str, list[str]]:
         """Whatever comes before it is a title."""
@@ -105,7 +115,8 @@ class Sheet:
         for number, line in enumerate(islice(io.StringIO(text), HEADER_LINES), start=1):
             for separator in ",;\t| " if len(line) < 10_000 else "":
                 header = _cells(line, separator)
-                missing = [name for name in required if name not in self._names(header)]
+                names = self._names(header)
+                missing = [name for name in required if name not in names]
                 if not missing:
                     return number, separator, header
                 if len(missing) < nearest[0]:
@@ -114,22 +125,46 @@ class Sheet:
 
     def _read(self, text: str, start: int, header: list[str]) -> None:
         width = max(self._places.values()) + 1
-        body = (line.strip(" \n") + "\n" for line in islice(io.StringIO(text), start, None))
-        reader = csv.reader(body, delimiter=self._separator, skipinitialspace=True)
-        try:
-            for raw in reader:
-                row, number = [cells.tidy(cell) for cell in raw], start + reader.line_num
-                is_sum = row and row[0].lower().rstrip(":") in _SUMS
-                if not any(row) or row[0].startswith("#") or row == header or is_sum:
-                    continue
-                if any(row[len(header) :]) or len(row) < width:
-                    raise csv.Error(f"{len(row)} cells, but the header has {len(header)}")
-                self.lines.append(number)
-                self._rows.append(row)
-        except csv.Error as error:
-            raise InputError(f"{self.source}: line {start + reader.line_num}: {error}") from error
+        for number, row in self._records(text, start):
+            if not any(row) or row[0].startswith(("#", "```")) or row == header:
+                continue
+            if _is_summary(row) or (not self._rows and all(map(_UNIT.fullmatch, row))):
+                continue
+            if any(row[len(header) :]) or len(row) < width:
+                commas = self._separator == "," and len(row) > len(header)
+                hint = "; with decimal commas, separate by ;" if commas else ""
+                cause = f"{len(row)} cells, but the header has {len(header)}{hint}"
+                raise InputError(f"{self.source}: line {number}: {cause}")
+            self.lines.append(number)
+            self._rows.append(row)
         if not self._rows:
             raise InputError(f"{self.source}: there is a header, but no row below it")
+        if (last := self._rows[-1][0]) in _SUMMARIES:
+            raise InputError(
+                f"{self.source}: line {self.lines[-1]}: {last!r} may be a name or sum up the rows "
+                "above; move the row up, or remove it"
+            )
+
+    def _records(self, text: str, start: int) -> Iterator[tuple[int, list[str]]]:
+        """Each with the line on which it starts."""
+        body = (line.strip(" \n") + "\n" for line in islice(io.StringIO(text), start, None))
+        # A quote that is left open takes all the rest for one cell, this blank line included.
+        reader = csv.reader(chain(body, ["\n"]), delimiter=self._separator, skipinitialspace=True)
+        number, first = start + 1, start + 1
+        raw: list[str] = []
+        try:
+            for raw in reader:
+                yield number, [cells.tidy(cell) for cell in raw]
+                first, number = number, start + reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"{self.source}: line {number}: {error}") from error
+        if raw:
+            raise InputError(f"{self.source}: line {first}: a quotation mark is not closed")
+
+
+def _is_summary(row: list[str]) -> bool:
+    """A bare word in lower case could be the name of a pod, a node or a namespace."""
+    return row[0].lower().rstrip(":") in _SUMMARIES and not (row[0].isalpha() and row[0].islower())
 
 
 def decimal(text: str) -> float | None:
