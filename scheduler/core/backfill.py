@@ -125,6 +125,21 @@ class Backfill:
         self._in_queue[pod.queue] = Reservation(pod, start, left, rank)
         return start
 
+    def with_a_node(self, group: Group, start: float) -> float:
+        """From a time at which its queue has room for the pod, the first when a node has too."""
+        if start == math.inf:
+            return start
+        releases, cluster = self._victims.in_time_for(group.first), self._cluster
+        with cluster.trial():
+            for release in (each for on_node in releases.values() for each in on_node):
+                for pod in release.pods if release.how == "ends" and release.at <= start else ():
+                    if pod.key in cluster.placed:
+                        cluster.lift(pod)
+            if self._placer.fitting(group.first).any():
+                return start
+            plan = self.forecast(group, self._placer.table.everywhere)
+            return max(start, start_of(plan)) if plan else math.inf
+
     def _keep(self, seats: Seats, start: float) -> None:
         table = self._placer.table
         for pod, node in seats:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
-from scheduler.core.amounts import PODS, Amounts, round_up, spell, summed
+from scheduler.core.amounts import PODS, Amounts, add, round_up, spell, summed
 from scheduler.core.cluster import Cluster
 from scheduler.core.model import Cause, Pod
 from scheduler.core.settings import ROOT
@@ -41,6 +42,8 @@ class Queues:
         whole = {r: min(amount, ceiling.get(r, amount)) for r, amount in pool.items()}
         self.bounds = {ROOT: Bounds(whole, whole, ceiling)}
         self._guarded: set[str] = set()  # Queues with a guarantee at or under them.
+        self._guaranteed: dict[str, Amounts] = {}  # At or under each of those.
+        self._guaranteed_below: dict[str, dict[str, int]] = {}
         self._divide(ROOT, whole, {**pool, **ceiling})
 
     def used(self, name: str) -> Amounts:
@@ -112,6 +115,22 @@ class Queues:
                         f"it asks for {asked}; the whole capability of queue {name} is "
                         f"{spell(resource, most)}",
                         f"ask for less, or raise that capability to {asked}",
+                    )
+        return self._above_the_unguaranteed(pod) if self._guarded else None
+
+    def _above_the_unguaranteed(self, pod: Pod) -> Cause | None:
+        for child, name in pairwise(self.tree.paths[pod.queue]):
+            own = self._guaranteed.get(child, {})
+            for resource, kept in self._guaranteed_below.get(name, {}).items():
+                pool = self._pool.get(resource, 0)
+                most = min(self.bounds[name].ceiling.get(resource, pool), pool)
+                left = max(most - kept + own.get(resource, 0), 0)
+                if left < (amount := pod.requests.get(resource, 0)) <= most:
+                    return Cause(
+                        "QueueGuarantee",
+                        f"it asks for {spell(resource, amount)} {resource}; all but "
+                        f"{spell(resource, left)} is guaranteed to others under {name}",
+                        "ask for less, lower their guarantees, or add nodes",
                     )
         return None
 
@@ -202,6 +221,11 @@ class Queues:
             if self.tree.children[spec.name]:
                 below = {**self.bounds[spec.name].share, **guarantee}
                 self._divide(spec.name, below, {**highest, **ceiling})
+            if spec.name in self._guarded:
+                under = self._guaranteed_below.get(spec.name, {})
+                kept = under | {r: max(n, under.get(r, 0)) for r, n in guarantee.items()}
+                self._guaranteed[spec.name] = kept
+                add(self._guaranteed_below.setdefault(parent, {}), kept)
 
 
 def _clamp(share: Mapping[str, int], lowest: Amounts, highest: Amounts) -> dict[str, int]:

@@ -262,6 +262,10 @@ class Settings(Section):
     def mode_of(self, qos: Qos) -> str:
         return self.preemption.mode if qos.preempt_mode == "cluster" else qos.preempt_mode
 
+    def exempt_s(self, qos: str) -> float:
+        own = self.qos_by_name[qos].preempt_exempt_time
+        return self.preemption.exempt_time if own is None else own
+
     def maximum_request(self, queue: str) -> dict[str, tuple[int, str]]:
         """By resource, the bound and the setting that it comes from. The nearest one counts."""
         found: dict[str, tuple[int, str]] = {}

@@ -43,8 +43,7 @@ class Victims:
         return mode if pod.owner else "cancel"
 
     def eligible_at(self, pod: Pod) -> float:
-        exempt_s = self._settings.qos_by_name[pod.qos].preempt_exempt_time
-        exempt_s = self._settings.preemption.exempt_time if exempt_s is None else exempt_s
+        exempt_s = self._settings.exempt_s(pod.qos)
         return self._started(pod) + exempt_s if exempt_s else -math.inf
 
     def end(self, pod: Pod) -> float:

@@ -33,6 +33,7 @@ class Verdicts:
         # On a full cluster a guarantee leaves no room either, but it is not the cause.
         if excess and (not excess.guaranteed_to_others or placer.fitting(pod).any()):
             start = board.backfill.reserve_quota(pod, excess, rank)
+            start = board.backfill.with_a_node(group, start)
             return Verdict(board.queues.describe(pod, excess), start=known(start))
         fitting = placer.fitting(pod)
         for node, kept in board.backfill.in_the_way(pod):

@@ -82,6 +82,7 @@ class _Simulation:
         self._order = itertools.count()
         self._runs_s = {each.pod.key: each.runs_s for each in arrivals}
         self._wakes: set[float] = set()
+        self._exemptions: list[tuple[float, str]] = []  # A heap: when each ends, and whose it is.
         ends = (each.at + (each.runs_s or 0) for each in arrivals)
         self._batch_s = (max(ends, default=start) - start) / BATCHES
         for key, offer in list(cluster.objects["Lease"].items()):
@@ -105,6 +106,7 @@ class _Simulation:
                     self._happen(what, pod)
             decision = decide(cluster, self._history, self._now)
             self._carry_out(decision)
+            self._plan_wake(decision)
             self._measure(decision)
             if not self._events:
                 break
@@ -125,10 +127,13 @@ class _Simulation:
 
     def _plan_end(self, pod: Pod) -> None:
         spans = [s for s in (self._runs_s.get(pod.key), pod.time_limit_s) if s is not None]
+        started = self._now if pod.started is None else pod.started
         if pod.gone_by is not None:
             self._at(pod.gone_by, "end", pod)
         elif spans:
-            self._at((self._now if pod.started is None else pod.started) + min(spans), "end", pod)
+            self._at(started + min(spans), "end", pod)
+        if pod.ours and (exempt_s := self._cluster.settings.exempt_s(pod.qos)):
+            heapq.heappush(self._exemptions, (started + exempt_s, pod.key))
 
     def _happen(self, what: str, pod: Pod) -> None:
         cluster = self._cluster
@@ -168,7 +173,15 @@ class _Simulation:
         for key, verdict in decision.verdicts.items():
             if (pod := cluster.pods[key]).nominated != verdict.nominated:
                 cluster.put("Pod", key, changed(pod, nominated=verdict.nominated))
-        starts = (v.start for v in decision.verdicts.values() if v.start and v.start > now)
+
+    def _plan_wake(self, decision: Decision) -> None:
+        """For what time alone changes: the end of a delay, or of a possible victim's exemption."""
+        now, heap, verdicts = self._now, self._exemptions, decision.verdicts.values()
+        while heap and (heap[0][0] <= now or heap[0][1] not in self._cluster.placed):
+            heapq.heappop(heap)
+        starts = [v.start for v in verdicts if v.start and v.start > now]
+        if heap and any(v.cause.reason not in _NEVER_FITS for v in verdicts):
+            starts.append(heap[0][0])
         if (soonest := min(starts, default=None)) and soonest not in self._wakes:
             self._wakes.add(soonest)
             self._at(soonest, "wake", None)

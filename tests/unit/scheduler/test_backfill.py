@@ -80,3 +80,19 @@ def test_a_pod_that_may_not_reclaim_still_plans_on_the_borrowers_time_limit():
     world = World(node("n", 16), OLD, large, small, queues=queues)
     assert world.outcome() == {"large": "Resources", "small": "n"}
     assert world.verdict("large").start == NOW + 600
+
+
+@pytest.mark.parametrize(("limit", "start"), [(50, NOW + 100), (900, NOW + 900), (None, None)])
+def test_the_start_under_a_ceiling_waits_for_a_node_as_well(limit, start):
+    running = [pod("ours", 2, on="n", queue="q", limit=100), pod("other", 6, on="n", limit=limit)]
+    queues = [{"name": "q", "capability": {"cpu": 4}, "deserved": {"cpu": 1}}]
+    verdict = World(node("n"), running, pod("job", 4, queue="q"), queues=queues).verdict("job")
+    assert (verdict.cause.reason, verdict.start) == ("QueueCeiling", start)
+
+
+def test_a_pod_that_guarantees_bar_for_good_says_so_and_keeps_no_node():
+    asking = [pod("large", 8, age=1), pod("small")]
+    queues = [{"name": "q", "guarantee": {"cpu": 2}}]
+    world = World(node("n"), pod("old", on="n"), asking, queues=queues)
+    assert world.outcome() == {"large": "QueueGuarantee", "small": "n"}
+    assert "all but 6 is guaranteed to others under root" in world.verdict("large").cause.message

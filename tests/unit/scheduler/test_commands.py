@@ -136,6 +136,14 @@ def test_a_preempted_pod_of_a_trace_is_requeued_and_runs_again(run):
     assert report["seconds"] == 130 + 121 + 1000
 
 
+def test_a_simulation_preempts_as_soon_as_the_exemption_ends(run):
+    running, asking = pod("low", 8, on="a", age=100), pod("high", 8, qos="urgent")
+    snapshot = saved(node("a"), running, asking, preemption={"exemptTime": 300}, **QOS)
+    report = run("simulate s.json --json", s_json=snapshot)
+    assert report["pods"]["default/high"]["start"] == 200 + 30
+    assert "start    2026-01-01T00:03:50Z" in run("explain high --snapshot s.json")
+
+
 def test_scarce_resource_avoidance_saves_gpus_from_being_stranded(run, tmp_path):
     trace = PODS + "cpu,8000,1024,0,0,5\ngpu,4000,1024,2,10,20\n"
     sra = {"sra": {"enable": True, "resources": GPU, "weight": 10}}

@@ -89,7 +89,8 @@ def gigs(prefix, count, size=1, **options):
 
 def test_a_queue_borrows_up_to_its_ceiling():
     world = yarn(gigs("old", 1, 45, on="n"), gigs("job", 20))
-    assert world.detail("job-00").queues[0].load == 1.5
+    own = world.detail("job-00").queues[0]
+    assert own.used["memory"] / own.bounds.share["memory"] == 1.5
     assert (placed(world), waiting(world)) == ({"job": 15}, {"QueueCeiling": 5})
     assert world.verdict("job-19").condition[0] == "QueueCeiling"  # No autoscaler would help.
 
