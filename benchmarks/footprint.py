@@ -1,38 +1,40 @@
 """What the real agent costs in CPU and memory, under a real API server."""
 
 import argparse
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from agent import journal
 from agent.features import FEATURES
 from benchmarks import harness
 from benchmarks.lived_in import LivedInNode, lived_in_node, typical_pod
+from benchmarks.podnet import PodNetwork
+from host.perf import raise_file_limit
 from slackwater.demo.errors import DemoError
+from slackwater.demo.load import cpu_seconds
 from slackwater.demo.scratch import idlest_cpus
 from tests.support.controlplane import ControlPlane
+from tests.support.tools import conda_tool
 
 SCRAPE_S = 15
-CHURN_BATCH = 22
-# preemption.net would shape this machine's own link.
-ALL = {"agent": {"enabledFeatures": [f.name for f in FEATURES if f.name != "preemption.net"]}}
+CHURN_BATCH = 55
+SETTLE_S = 2
+ALL = {"agent": {"enabledFeatures": [feature.name for feature in FEATURES]}}
 CONFIGS: dict[str, dict[str, Any]] = {"default": {}, "all": ALL}
+HEADINGS = ("Features", "Pods", "Of a core", "RSS", "Writes/s", "Unavailable")
 
 
 def resident_mib(process: subprocess.Popen[str]) -> float:
     return psutil.Process(process.pid).memory_info().rss / 2**20
-
-
-def cpu_s(process: subprocess.Popen[str]) -> float:
-    return sum(psutil.Process(process.pid).cpu_times()[:2])
 
 
 def admin(cluster: Any) -> Any:
@@ -41,50 +43,123 @@ def admin(cluster: Any) -> Any:
     return cluster.kubeconfig("bench", {"token": cluster.token("bench")})
 
 
-def at_rest(cluster: Any, kubeconfig: Any, cases: Sequence[tuple[str, int]], seconds: float) -> str:
-    """All the agents run at once, so that they meet the same machine."""
+def wander(seconds: float, chance: random.Random) -> None:
+    """Use another share of one CPU every second, so that the loops have a load to follow."""
+    end_s = time.monotonic() + seconds
+    while (began_s := time.monotonic()) < end_s:
+        busy_until_s = min(began_s + chance.uniform(0, 0.5), end_s)
+        while time.monotonic() < busy_until_s:
+            pass
+        time.sleep(max(min(began_s + 1, end_s) - time.monotonic(), 0))
+
+
+def series(node: LivedInNode) -> list[str]:
+    lines = node.agent.get("/metrics")[1].decode().splitlines()
+    return [line for line in lines if not line.startswith("#")]
+
+
+def writes(node: LivedInNode) -> float:
+    counters = (line for line in series(node) if line.startswith("slackwater_writes_total"))
+    return sum(float(line.split()[-1]) for line in counters)
+
+
+def unavailable(node: LivedInNode, pods: int) -> str:
+    """Fails unless the agent has done its work: an idle one would be cheap."""
+    status = node.status()
+    if len(status["workloads"]) != pods:
+        raise node.agent.failure(f"found {len(status['workloads'])} of {pods} pods")
+    for workload in status["workloads"] if node.network else ():
+        shaped = any(s["knob"] == "net.shaped" and not s["failed"] for s in workload["settings"])
+        if shaped != (workload["class"] == "offline"):
+            raise node.agent.failure(f"got the shaping of {workload['name']} wrong")
+    idle = [each["name"] for each in status["features"] if each["support"] == "unavailable"]
+    return ", ".join(idle) or "none"
+
+
+def at_rest(
+    cluster: Any, kubeconfig: Any, network: PodNetwork, pods: int, seconds: float
+) -> list[list[str]]:
+    """A row for each config. Their agents run at once, so that they meet the same machine."""
     with ExitStack() as stack:
-        nodes = [stack.enter_context(lived_in_node(cluster, f"{c}-{n}", n)) for c, n in cases]
-        agents = [
-            node.start_agent(CONFIGS[name], kubeconfig)
-            for node, (name, _) in zip(nodes, cases, strict=True)
+        networks = {"all": stack.enter_context(network.for_one_agent())}
+        nodes = [
+            stack.enter_context(lived_in_node(cluster, f"{name}-{pods}", pods, networks.get(name)))
+            for name in CONFIGS
         ]
-        time.sleep(SCRAPE_S)  # For the first marks' events to go out.
-        before, began = [cpu_s(agent) for agent in agents], time.monotonic()
-        while time.monotonic() - began < seconds:
+        agents = [
+            node.start_agent(config, kubeconfig)
+            for node, config in zip(nodes, CONFIGS.values(), strict=True)
+        ]
+        chance = random.Random(0)
+        wander(min(SCRAPE_S, seconds), chance)  # For the first marks' events to go out.
+        written = [writes(node) for node in nodes]
+        before, began = [cpu_seconds([agent]) for agent in agents], time.monotonic()
+        while (left_s := began + seconds - time.monotonic()) > 0:
+            wander(min(SCRAPE_S, left_s), chance)
             for node in nodes:
                 node.agent.get("/metrics")
-            time.sleep(min(SCRAPE_S, seconds))
-        spent = [cpu_s(agent) - start for agent, start in zip(agents, before, strict=True)]
-        elapsed_s, rows = time.monotonic() - began, []
-        for (name, pods), node, agent, spent_s in zip(cases, nodes, agents, spent, strict=True):
-            mib, status = resident_mib(agent), node.status()
-            if len(status["workloads"]) != pods:
-                raise node.agent.failure(f"found {len(status['workloads'])} of {pods} pods")
-            idle = [f["name"] for f in status["features"] if f["support"] == "unavailable"]
-            share = f"{100 * spent_s / elapsed_s:.2f}%"
-            rows.append([name, str(pods), share, f"{mib:.1f} MiB", ", ".join(idle) or "none"])
-    return harness.markdown_table(("Features", "Pods", "Of a core", "RSS", "Unavailable"), rows)
+        after, elapsed_s = [cpu_seconds([agent]) for agent in agents], time.monotonic() - began
+        return [
+            [
+                name,
+                str(pods),
+                f"{100 * (after[n] - before[n]) / elapsed_s:.2f}%",
+                f"{resident_mib(agents[n]):.1f} MiB",
+                f"{(writes(nodes[n]) - written[n]) / elapsed_s:.0f}",
+                unavailable(nodes[n], pods),
+            ]
+            for n, name in enumerate(CONFIGS)
+        ]
 
 
-def churn(node: LivedInNode, agent: subprocess.Popen[str], total: int) -> list[tuple[int, float]]:
-    """Memory after every tenth of the pods. The agent has met each pod before it goes."""
-    resting, readings = len(node.status()["workloads"]), [(0, resident_mib(agent))]
+def holdings(node: LivedInNode, agent: subprocess.Popen[str]) -> dict[str, str]:
+    """All that could grow."""
+    watches = 0
+    for path in Path(f"/proc/{agent.pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):
+            watches += path.read_text().count("inotify wd:")
+    journal_bytes = (node.scratch.directory / "state" / journal.FILE).stat().st_size
+    return {
+        "RSS, MiB": f"{resident_mib(agent):.1f}",
+        "Open files": str(psutil.Process(agent.pid).num_fds()),
+        "inotify watches": str(watches),
+        "Journal, KiB": f"{journal_bytes / 1024:.0f}",
+        "Metric series": str(len(series(node))),
+    }
+
+
+def wait_for_workloads(node: LivedInNode, count: int) -> None:
+    deadline = time.monotonic() + 60
+    while count != sum(
+        float(line.split()[-1]) for line in series(node) if line.startswith("slackwater_workloads{")
+    ):
+        if time.monotonic() > deadline:
+            raise DemoError(f"the agent did not come to know of just {count} pods")
+        time.sleep(0.02)
+
+
+def churn(node: LivedInNode, agent: subprocess.Popen[str], total: int) -> str:
+    """What it holds after every fifth of the pods. The agent has met each pod before it goes."""
+    resting = len(node.status()["workloads"])
+
+    def settled() -> dict[str, str]:
+        time.sleep(SETTLE_S)
+        return holdings(node, agent)
+
+    readings = {0: settled()}
     for first in range(0, total, CHURN_BATCH):
         done = min(first + CHURN_BATCH, total)
         pods = [typical_pod(f"churn-{n}", n) for n in range(first, done)]
-        started, deadline = node.start_pods(pods, processes=False), time.monotonic() + 60
-        while not {pod.group for pod in started} <= {
-            w["cgroup"] for w in node.status()["workloads"]
-        }:
-            if time.monotonic() > deadline:
-                raise DemoError(f"the agent did not find the new pods beside its {resting}")
-            time.sleep(0.02)
+        started = node.start_pods(pods, processes=False)
+        wait_for_workloads(node, resting + len(pods))
         node.stop_pods(started)
-        if done * 10 // total > first * 10 // total:
-            readings.append((done, resident_mib(agent)))
-            print(f"{done} pods: {readings[-1][1]:.1f} MiB", file=sys.stderr, flush=True)
-    return readings
+        wait_for_workloads(node, resting)
+        if done * 5 // total > first * 5 // total:
+            readings[done] = settled()
+            print(f"{done} pods: {readings[done]}", file=sys.stderr, flush=True)
+    unavailable(node, resting)
+    rows = [[name, *(each[name] for each in readings.values())] for name in readings[0]]
+    return harness.markdown_table(["Pods started and stopped", *map(str, readings)], rows)
 
 
 def help_s() -> float:
@@ -109,16 +184,22 @@ def main() -> None:
     )
     args = parser.parse_args()
     print(f"`slackwater --help`: {help_s():.2f} s, the median of 11.\n")
+    for program in ("etcd", "kube-apiserver"):
+        conda_tool(program)  # While there is still a network to fetch it from.
+    raise_file_limit(65536)  # A pod takes up to three.
+    network = PodNetwork()
     with tempfile.TemporaryDirectory() as directory, ControlPlane(Path(directory)) as cluster:
         kubeconfig = admin(cluster)
-        if cases := [(name, pods) for name in CONFIGS for pods in args.pods]:
-            print(at_rest(cluster, kubeconfig, cases, args.seconds), flush=True)
+        rows = [
+            row
+            for pods in args.pods
+            for row in at_rest(cluster, kubeconfig, network, pods, args.seconds)
+        ]
+        if rows:
+            print(harness.markdown_table(HEADINGS, rows), flush=True)
         if args.churn > 0:
-            with lived_in_node(cluster, "churn-node", 110) as node:
-                readings = churn(node, node.start_agent(ALL, kubeconfig), args.churn)
-            headings = ["Pods started and stopped", *(str(pods) for pods, _ in readings)]
-            row = ["RSS with all features, MiB", *(f"{mib:.1f}" for _, mib in readings)]
-            print(f"\n{harness.markdown_table(headings, [row])}")
+            with lived_in_node(cluster, "churn-node", 110, network) as node:
+                print(f"\n{churn(node, node.start_agent(ALL, kubeconfig), args.churn)}")
     print(f"\n{harness.this_machine(idlest_cpus())}.")
 
 

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from benchmarks.netnode import UPLINK
+from benchmarks.podnet import PodNetwork
 from slackwater.demo.confined import ConfinedAgent
 from slackwater.demo.pods import Pod
 from slackwater.demo.scratch import ScratchNode, idlest_cpus, scratch_node
@@ -39,6 +41,7 @@ _STAND_INS = {
 @dataclass(frozen=True)
 class StoredPod(Pod):
     stored_uid: str = ""
+    address: str = ""
 
     @property
     def uid(self) -> str:
@@ -60,12 +63,17 @@ def typical_pod(name: str, number: int) -> StoredPod:
 
 
 class LivedInNode:
-    def __init__(self, cluster: Any, name: str, scratch: ScratchNode) -> None:
-        self.cluster, self.name, self.scratch = cluster, name, scratch
+    def __init__(
+        self, cluster: Any, name: str, scratch: ScratchNode, network: PodNetwork | None
+    ) -> None:
+        self.cluster, self.name, self.scratch, self.network = cluster, name, scratch, network
         self.agent = ConfinedAgent(scratch.directory)
         cluster.create_node(name, cpu=str(len(scratch.cpus)))
 
     def start_pods(self, pods: Sequence[StoredPod], *, processes: bool) -> list[StoredPod]:
+        if self.network:
+            addresses = self.network.plug(len(pods))
+            pods = [replace(pod, address=each) for pod, each in zip(pods, addresses, strict=True)]
         with ThreadPoolExecutor(4) as pool:
             stored = list(pool.map(self._create, pods))
         for pod in stored:
@@ -79,6 +87,8 @@ class LivedInNode:
         return stored
 
     def stop_pods(self, pods: Sequence[StoredPod]) -> None:
+        if self.network:
+            self.network.unplug([pod.address for pod in pods])
         for pod in pods:
             self.scratch.remove(pod.group)
             for name in _STAND_INS:
@@ -95,6 +105,9 @@ class LivedInNode:
             "sysRoot": str(directory),  # So that it finds no real resctrl or disk.
             "writeSysctls": False,
         }
+        link = directory / "class/net" / UPLINK
+        link.mkdir(parents=True)
+        (link / "speed").write_text("10000\n")
         config = config | {"agent": config.get("agent", {}) | confinement}
         (directory / "config.json").write_text(json.dumps(config))
         command = [sys.executable, "-P", "-m", "slackwater", "agent", "--listen=127.0.0.1:0"]
@@ -113,6 +126,8 @@ class LivedInNode:
         manifest["metadata"]["namespace"] = "default"
         manifest["spec"]["nodeName"] = self.name
         manifest["spec"]["containers"][0]["image"] = "example.invalid/app:1"
+        if pod.address:
+            manifest["status"] |= {"podIP": pod.address, "podIPs": [{"ip": pod.address}]}
         return replace(pod, stored_uid=self.cluster.create_pod(manifest)["metadata"]["uid"])
 
     def _stand_in(self, group: str) -> None:
@@ -127,8 +142,10 @@ class LivedInNode:
 
 
 @contextmanager
-def lived_in_node(cluster: Any, name: str, pods: int) -> Iterator[LivedInNode]:
+def lived_in_node(
+    cluster: Any, name: str, pods: int, network: PodNetwork | None
+) -> Iterator[LivedInNode]:
     with scratch_node([], idlest_cpus()) as scratch:
-        node = LivedInNode(cluster, name, scratch)
+        node = LivedInNode(cluster, name, scratch, network)
         node.start_pods([typical_pod(f"{name}-{n}", n) for n in range(pods)], processes=True)
         yield node

@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from benchmarks import harness, pairings, redis_client
 from cgroupfs.spelling import MAX_SHARES
 from slackwater.demo.confined import start_agent
 from slackwater.demo.errors import DemoError
-from slackwater.demo.load import Load, Workers, start_workers
+from slackwater.demo.load import Load, cpu_seconds, start_workers
 from slackwater.demo.pods import Pod
 from slackwater.demo.results import ARMS, Arm, Comparison, Reading, in_turn, percentile
 from slackwater.demo.scratch import idlest_cpus, receive, scratch_node, script
@@ -46,7 +44,7 @@ class Setup:
             clocks = []
             for moment in self.load.begin([client], hogs, seed):
                 time.sleep(max(moment - time.monotonic(), 0))
-                clocks.append((time.monotonic(), _cpu_s([server, client]), _cpu_s(hogs)))
+                clocks.append((time.monotonic(), cpu_seconds([server, client]), cpu_seconds(hogs)))
             latencies = json.loads(receive(client))
         wall_s, online_s, offline_s = (b - a for a, b in zip(*clocks, strict=True))
         return Reading(
@@ -55,10 +53,6 @@ class Setup:
             online_cpu_percent=100 * online_s / wall_s / len(self.cpus),
             offline_cpu_percent=100 * offline_s / wall_s / len(self.cpus),
         )
-
-
-def _cpu_s(processes: Workers) -> float:
-    return sum(sum(psutil.Process(process.pid).cpu_times()[:2]) for process in processes)
 
 
 def _wait_for(address: Path) -> None:

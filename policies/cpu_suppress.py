@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, MIN_QUOTA_US, Target
 from cgroupfs.spelling import UNLIMITED
 from policies.policy import Decision, Policy, Problem, Support, Want
-from policies.quota_turbo import quota_support
+from policies.quotas import quota_support
 from policies.settings.cpu import CpuSuppress
 from policies.shares import ceiling, held, split, steady
 from policies.usage import CPU_USED_US, NODE_CPU, NodeCpu

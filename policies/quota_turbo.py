@@ -8,6 +8,7 @@ from cgroupfs.spelling import UNLIMITED
 from policies.annotations import BadAnnotationError, may_ask, switch
 from policies.node_load import NodeLoad, observe
 from policies.policy import Decision, Policy, Problem, Support, Want
+from policies.quotas import quota_support
 from policies.settings.cpu import QuotaTurbo
 from policies.shares import ceiling
 from policies.turbo_boost import Boost, is_at_rest, read, tick
@@ -149,13 +150,6 @@ class Turbo(Policy[QuotaTurbo, State]):
                 yield Problem("its parent cgroup has a CPU quota of its own", workload)
             if not state.unreadable.isdisjoint(workload.container_groups):
                 yield Problem("cannot read a container's CPU quota or counters", workload)
-
-
-def quota_support(view: NodeView) -> Support:
-    if view.supports(CPU_QUOTA_US):
-        return Support("native", "the kernel has CPU bandwidth control")
-    remedy = "turn the cpu controller on, in a kernel with CONFIG_CFS_BANDWIDTH"
-    return Support("unavailable", "no cgroup has a CPU quota file", remedy)
 
 
 def _verdict(load: Load) -> str:

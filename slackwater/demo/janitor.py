@@ -24,7 +24,8 @@ def remove_cgroups(root: str) -> None:
             with contextlib.suppress(OSError):  # Busy until its processes have died.
                 _kill_members(group)
                 os.rmdir(group)
-        time.sleep(0.005)
+        if os.path.isdir(root):
+            time.sleep(0.005)
 
 
 def _kill_members(group: str) -> None:

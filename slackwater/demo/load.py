@@ -48,7 +48,7 @@ class Load:
     def measure(self, servers: Workers, hogs: Workers, seed: int) -> Reading:
         def clocks_at(moment: float) -> tuple[float, float, float]:
             time.sleep(max(moment - time.monotonic(), 0))
-            return time.monotonic(), _cpu_seconds(servers), _cpu_seconds(hogs)
+            return time.monotonic(), cpu_seconds(servers), cpu_seconds(hogs)
 
         first, last = map(clocks_at, self.begin(servers, hogs, seed))
         wall_s, online_s, offline_s = (b - a for a, b in zip(first, last, strict=True))
@@ -72,6 +72,6 @@ def start_workers(node: ScratchNode, pod: Pod, per_cpu: int = 1) -> Workers:
     return workers
 
 
-def _cpu_seconds(processes: Workers) -> float:
+def cpu_seconds(processes: Workers) -> float:
     """Exact, unlike the ticks in /proc. The ID is what clock_getcpuclockid(3) returns on Linux."""
     return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
