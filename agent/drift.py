@@ -7,10 +7,9 @@ from agent.journal import Journal
 from agent.kept import Kept
 from agent.readings import PassReadings
 from agent.writer import Change, Writer
-from cgroupfs.knobs import CPU_WEIGHT, CgroupKnob, Target
+from cgroupfs.knobs import CPU_WEIGHT, CgroupKnob, Target, changed_by
 from cgroupfs.kubelet import tier_of
 from cgroupfs.layout import Layout
-from cgroupfs.tree import is_inside
 from cgroupfs.watch import News, Watcher
 
 # Prompt repairs of one knob between two full passes. Beyond that, something is fighting us.
@@ -61,6 +60,8 @@ class Drift:
 
     def take_in(self, news: News, readings: PassReadings) -> tuple[set[Target], bool]:
         """The targets to look at, and whether the policies should decide again."""
+        if not (news.written or news.reshaped):
+            return set(), False
         doubted = self.kept.forget(news)
         targets = set(self._touched(news, readings))
         return targets, bool(targets) or any(readings.value(t) != old for t, old in doubted.items())
@@ -72,12 +73,17 @@ class Drift:
 
     def _touched(self, news: News, readings: PassReadings) -> Iterator[Target]:
         for place, targets in self._by_place.items() if news.reshaped else ():
-            if any(is_inside(place, group) for group in news.reshaped):
+            if news.is_reshaped(place):
                 yield from targets
-        for target in (t for place in news.written for t in self._by_place.get(place, ())):
+        for target in self._written(news):
             entry = self._journal.entries.get(target)
             echo = entry is not None and entry.written[:1] == (readings.value(target),)
             # A refused write is announced too, and would be retried without end.
             hopeless = target in self._writer.faults or self._repairs[target] >= MAX_PROMPT_REPAIRS
             if not (echo or hopeless):
                 yield target
+
+    def _written(self, news: News) -> Iterator[Target]:
+        for place, files in news.written.items():
+            knobs = changed_by(files)
+            yield from (t for t in self._by_place.get(place, ()) if not knobs or t.knob in knobs)

@@ -66,6 +66,8 @@ class Engine:
         self._watcher = watcher
         self._drift = Drift(node.tree.layout, watcher, self.journal, self.writer)
         self._acted_s = 0.0
+        self._untold = False
+        """Whether this pass has decided or acted, and so may have met or cleared a problem."""
         self._declared: dict[Target, int] = {}
         self._rescan_s = 0.0
         self.configure(loaded)
@@ -80,6 +82,7 @@ class Engine:
             settings, runner = loaded.config.section(feature.section), old.get(feature.name)
             keep = runner is not None and runner.settings == settings
             self.runners[feature.name] = runner if runner and keep else Runner(feature, settings)
+        self._features = {name: runner.settings for name, runner in self.runners.items()}
         self._full_s = 0.0
 
     @property
@@ -133,7 +136,8 @@ class Engine:
         targets = self._drift.ready(targets, news, now_s)
         changes = self.writer.reconcile(filter(self._may_touch, targets), self.claims, readings)
         self._drift.note(changes)
-        self._report(changes)
+        if self._untold or targets or changes or pods is None:
+            self._report(changes)
         self.synced = pods is not None
 
     def finish(self, *, undo_transient: bool) -> None:
@@ -160,7 +164,7 @@ class Engine:
             readings=readings,
             node_name=self.node_name,
             node=self._node_object,
-            features={name: runner.settings for name, runner in self.runners.items()},
+            features=self._features,
             cgroup_versions=self.node.cgroup_versions,
             ledger=self.actions.ledger(
                 pods_current=self.pods is not None and not self.source.error
@@ -168,8 +172,10 @@ class Engine:
         )
 
     def _begin_full_pass(self, now_s: float) -> None:
-        self._full_s = now_s + self.loaded.config.agent.reconcile_interval
+        interval_s = self.loaded.config.agent.reconcile_interval
+        self._full_s = (now_s // interval_s + 1) * interval_s  # On the policies' grid.
         self._drift.start_afresh()
+        self.node.tree.counters.close()
         self.journal.check_file()
         if now_s >= self._rescan_s:
             self._rescan_s = now_s + RESCAN_S
@@ -179,18 +185,19 @@ class Engine:
 
     def _decide(self, view: NodeView, *, moved: bool, afresh: bool) -> set[Target]:
         """Run the policies, and hand on their actions. Returns the targets that are due."""
-        act = afresh or all(view.now_s < runner.due_s for runner in self.runners.values())
+        runners = [r for r in self.runners.values() if afresh or view.now_s >= r.due_s]
+        act = changed = afresh
         due: set[Target] = set()
-        changed = afresh
-        for runner in self.runners.values():
-            before = runner.decision
+        for runner in runners:
+            before, crash = runner.decision, runner.crash
             if runner.run(view, probe=moved, decide=afresh) and runner.decision:
                 due.update(w.target for w in runner.decision.wants if w.target.knob.polled)
                 act |= bool(runner.decision.actions)
+            self._untold |= runner.decision is not before or runner.crash != crash
             if runner.decision is not before and runner.decision is not None:
                 changed |= before is None or runner.decision.wants != before.wants
-        if act or view.now_s - self._acted_s >= ACTIONS_S:
-            self._acted_s = view.now_s
+        if act or not runners or view.now_s - self._acted_s >= ACTIONS_S:
+            self._acted_s, self._untold = view.now_s, True
             decisions = {name: runner.decision for name, runner in self.runners.items()}
             self.actions.run(view, self.loaded.config, self.pods, decisions)
         return due | self._merge(view, moved=moved) if changed else due
@@ -221,6 +228,7 @@ class Engine:
         return runner is None or runner.decision is not None
 
     def _report(self, changes: list[Change]) -> None:
+        self._untold = False
         self.reporter.changes(changes, self.inventory.workloads)
         self.reporter.problems("engine", self._problems())
 

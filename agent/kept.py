@@ -6,9 +6,8 @@ starts afresh, so a lost event costs one interval at most.
 
 from typing import Any
 
-from cgroupfs.knobs import CgroupKnob, Target
+from cgroupfs.knobs import CgroupKnob, Target, changed_by
 from cgroupfs.layout import Layout
-from cgroupfs.tree import is_inside
 from cgroupfs.watch import News, Spot, Watcher
 
 
@@ -35,14 +34,22 @@ class Kept:
         return facts if facts[knob.controller] else None
 
     def forget(self, news: News) -> dict[Target, object]:
-        """Returns the values that were kept in the cgroups written to."""
-        dropped = [item for place in news.written for item in self._facts.pop(place, {}).items()]
-        for group in news.reshaped:
-            self._facts = {p: facts for p, facts in self._facts.items() if not is_inside(p, group)}
-        return {key[1]: value for key, value in dropped if key[0] == "read"}
+        """Returns the kept values that the writes put in doubt."""
+        doubted = {}
+        for place, files in news.written.items():
+            if (knobs := changed_by(files)) is None:
+                dropped = self._facts.pop(place, {}).items()
+                doubted.update({key[1]: value for key, value in dropped if key[0] == "read"})
+            else:
+                for target in (Target(knob, place) for knob in knobs):
+                    if (value := self.forget_value(target)) is not None:
+                        doubted[target] = value
+        if news.reshaped:
+            self._facts = {p: facts for p, facts in self._facts.items() if not news.is_reshaped(p)}
+        return doubted
 
-    def forget_value(self, target: Target) -> None:
-        self._facts.get(target.place, {}).pop(("read", target), None)
+    def forget_value(self, target: Target) -> object:
+        return self._facts.get(target.place, {}).pop(("read", target), None)
 
     def clear(self) -> None:
         self._facts, self.spots = {}, set()

@@ -1,5 +1,6 @@
 """The way to this node's kernel: its roots, and drivers and sensors loaded on first use."""
 
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -31,11 +32,13 @@ class Node:
         }
         self._drivers: dict[str, BaseDriver] = {}
         self._sensors: dict[str, Any] = {}
+        self._pass_hooks: list[Callable[[], None]] = []
         self._support: dict[Knob, bool] = {}
 
     def driver(self, name: str) -> BaseDriver:
         if name not in self._drivers:
             self._drivers[name] = import_module(f"agent.drivers.{name}").Driver(self)
+            self._pass_hooks.append(self._drivers[name].begin_pass)
         return self._drivers[name]
 
     def knob(self, driver: str, name: str) -> Knob | None:
@@ -50,12 +53,13 @@ class Node:
         """The module's `Sensors`, which live on between passes and may keep files open."""
         if module not in self._sensors:
             self._sensors[module] = import_module(f"agent.sensors.{module}").Sensors(self)
+            if hook := getattr(self._sensors[module], "begin_pass", None):
+                self._pass_hooks.append(hook)
         return self._sensors[module]
 
     def begin_pass(self) -> None:
-        for part in (*self._drivers.values(), *self._sensors.values()):
-            if hasattr(part, "begin_pass"):
-                part.begin_pass()
+        for hook in self._pass_hooks:
+            hook()
 
     def supports(self, knob: Knob) -> bool:
         if knob not in self._support:

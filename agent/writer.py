@@ -62,9 +62,10 @@ class Writer:
     ) -> list[Change]:
         """Bring these targets to their claims, or back to their originals. Returns what it did."""
         done = self.collect(wait=False)
+        busy = {*self._in_flight, *(change.target for change in done)}
         changes = []
         for target in targets:
-            if target in self._in_flight or any(change.target == target for change in done):
+            if target in busy:
                 continue  # This pass may have read it before that write landed.
             self.faults.pop(target, None)
             try:

@@ -1,6 +1,6 @@
 """Typed knobs: a setting, the rules for changing it, and its spelling on v1 and v2."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -127,3 +127,17 @@ MEMORY_ASYNC_RATIO = CgroupKnob(
 )
 
 KNOBS = tuple(knob for knob in list(globals().values()) if isinstance(knob, CgroupKnob))
+
+# Loops write these all the time, and such a write changes nothing else in the cgroup.
+_SELF_CONTAINED = {
+    "cpu.cfs_quota_us": (CPU_QUOTA_US,),
+    "cpu.max": (CPU_QUOTA_US, CPU_PERIOD_US),
+    "memory.high": (MEMORY_HIGH,),
+}
+
+
+def changed_by(files: Collection[str]) -> set[Knob] | None:
+    """The knobs of a cgroup that writes to these of its files can have changed. None: any."""
+    if not all(name in _SELF_CONTAINED for name in files):
+        return None
+    return {knob for name in files for knob in _SELF_CONTAINED[name]}

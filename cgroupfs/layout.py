@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -26,7 +27,11 @@ class Hierarchy:
     version: int
 
     def __hash__(self) -> int:
-        return hash(str(self.root))  # A path keeps its text, and this is a key of hot tables.
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.root)  # Kept, since this is a key of hot tables.
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Layout:
         """Where a controller's files would be. Controllers go by their v1 names."""
         return self.v1.get(controller, self.unified)
 
-    @property
+    @cached_property
     def primary(self) -> Hierarchy:
         """The hierarchy in which workloads are looked for."""
         found = self.v1.get("cpu") or self.v1.get("memory") or self.unified

@@ -9,20 +9,27 @@ def parse_flat(text: str) -> dict[str, int]:
     return dict(zip(words[::2], map(int, words[1::2]), strict=True))
 
 
+def _field(text: str, key: str) -> int:
+    """One value of such lines, without parsing the rest."""
+    _, found, rest = f"\n{text}".partition(f"\n{key} ")
+    if not found:
+        raise KeyError(key)
+    return int(rest.partition("\n")[0])
+
+
 def cpu_used_us(tree: Tree, group: str) -> int:
     files = tree.directory("cpuacct", group)
     if "cpuacct" in tree.layout.v1:
-        return int(files.read("cpuacct.usage")) // 1000
-    return parse_flat(files.read("cpu.stat"))["usage_usec"]
+        return int(tree.counters.read(files, "cpuacct.usage")) // 1000
+    return _field(tree.counters.read(files, "cpu.stat"), "usage_usec")
 
 
 def throttling(tree: Tree, group: str) -> tuple[int, int]:
     """Periods in which the quota ran out, and microseconds spent waiting for the next."""
-    stat = parse_flat(tree.directory("cpu", group).read("cpu.stat"))
-    waited_us = (
-        stat["throttled_time"] // 1000 if "cpu" in tree.layout.v1 else stat["throttled_usec"]
-    )
-    return stat["nr_throttled"], waited_us
+    text = tree.counters.read(tree.directory("cpu", group), "cpu.stat")
+    if "cpu" in tree.layout.v1:
+        return _field(text, "nr_throttled"), _field(text, "throttled_time") // 1000
+    return _field(text, "nr_throttled"), _field(text, "throttled_usec")
 
 
 def working_set_bytes(tree: Tree, group: str) -> int:
@@ -32,4 +39,4 @@ def working_set_bytes(tree: Tree, group: str) -> int:
         if "memory" in tree.layout.v1
         else ("memory.current", "inactive_file")
     )
-    return max(int(files.read(usage)) - parse_flat(files.read("memory.stat"))[inactive], 0)
+    return max(int(files.read(usage)) - _field(files.read("memory.stat"), inactive), 0)

@@ -3,7 +3,7 @@
 import errno
 from functools import lru_cache
 
-from cgroupfs.files import Directory
+from cgroupfs.files import Directory, OpenFiles
 from cgroupfs.knobs import CgroupKnob
 from cgroupfs.layout import Hierarchy, Layout, sample
 from cgroupfs.spelling import Command, Spelling, Value
@@ -14,7 +14,7 @@ def is_inside(group: str, ancestor: str) -> bool:
     return not ancestor or group == ancestor or group.startswith(f"{ancestor}/")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=8192)
 def directory(hierarchy: Hierarchy, group: str) -> Directory:
     if not group:
         return Directory(str(hierarchy.root))
@@ -26,6 +26,7 @@ def directory(hierarchy: Hierarchy, group: str) -> Directory:
 class Tree:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
+        self.counters = OpenFiles()
 
     def directory(self, controller: str, group: str) -> Directory:
         hierarchy = self.layout.hierarchy(controller)

@@ -24,7 +24,15 @@ class News:
     reshaped: set[str] = field(default_factory=set)
     """Cgroups that appeared or went, with everything below them. "" after lost events."""
     born: set[Spot] = field(default_factory=set)
-    written: set[str] = field(default_factory=set)
+    written: dict[str, set[str]] = field(default_factory=dict)
+    """The names of the files written to, by cgroup."""
+
+    def is_reshaped(self, group: str) -> bool:
+        while group not in self.reshaped:
+            if not group:
+                return False
+            group = group.rpartition("/")[0]
+        return True
 
 
 class Watcher:
@@ -107,7 +115,7 @@ class Watcher:
             hierarchy, parent = spot
             if not event.mask & flags.ISDIR:
                 if not event.name.endswith(_CHATTY):
-                    news.written.add(parent)
+                    news.written.setdefault(parent, set()).add(event.name)
                 continue
             group = f"{parent}/{event.name}" if parent else event.name
             news.reshaped.add(group)

@@ -5,7 +5,9 @@ Asking through pyroute2 costs about a millisecond an object, which a fast loop c
 
 import contextlib
 import errno
+import os
 import socket
+import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -19,6 +21,10 @@ from pyroute2.netlink.rtnl.tcmsg import tcmsg
 DUMP = netlink.NLM_F_REQUEST | netlink.NLM_F_DUMP
 CREATE = netlink.NLM_F_REQUEST | netlink.NLM_F_ACK | netlink.NLM_F_CREATE | netlink.NLM_F_EXCL
 _IFF_UP = 1
+# RTM_GETSTATS for IFLA_STATS_LINK_64: a header and an if_stats_msg, as in linux/if_link.h.
+_RTM_GETSTATS, _LINK_64 = 94, 1
+_STATS_REQUEST = struct.Struct("=IHHII4xII")
+_STATS_REPLY = struct.Struct("=4xH10xi12x24xQ")  # The type, an error if it is one, and tx_bytes.
 
 
 def _with_attribute(base: Any, number: int, name: str, kind: str) -> Any:
@@ -71,6 +77,7 @@ class Netlink:
             marshal.msg_map |= {rtnl.RTM_NEWQDISC: TcMessage, rtnl.RTM_DELQDISC: TcMessage}
         self._news = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK)
         self._news.bind((0, rtnl.RTMGRP_LINK | rtnl.RTMGRP_TC))
+        self._stats = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK)
         self._synced = False
 
     def request(self, message: Any, kind: int, flags: int, *, strict: bool = False) -> list[Any]:
@@ -89,6 +96,20 @@ class Netlink:
                 for message in (*self.route.get_links(), *self.route.get_qdiscs()):
                     self._note(message)
             self._synced = True
+
+    def sent_bytes(self, name: str) -> int | None:
+        """None: there is no such link. /proc/net/dev would count up every pod's veth for this."""
+        if (link := self.links.get(name)) is None:
+            return None
+        header = (_STATS_REQUEST.size, _RTM_GETSTATS, netlink.NLM_F_REQUEST, 0, 0)
+        self._stats.send(_STATS_REQUEST.pack(*header, link.number, _LINK_64))
+        reply = self._stats.recv(4096)  # The kernel has answered before `send` returns.
+        kind, error, sent = _STATS_REPLY.unpack_from(reply.ljust(_STATS_REPLY.size))
+        if kind != netlink.NLMSG_ERROR:
+            return int(sent)
+        if -error != errno.ENODEV:
+            raise OSError(-error, os.strerror(-error))
+        return None
 
     def peer_addresses(self, link: Link) -> frozenset[str]:
         """The addresses of a veth's other end, without entering its namespace."""

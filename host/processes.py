@@ -9,7 +9,8 @@ HOST_PID_NAMESPACE = "pid:[4026531836]"  # Fixed in the kernel.
 def cgroups_of(proc_root: Path, pid: int | str) -> list[str] | None:
     """The process's cgroup in each hierarchy. None: /proc does not say."""
     try:
-        text = (proc_root / str(pid) / "cgroup").read_text(errors="replace")
+        with open(f"{proc_root}/{pid}/cgroup", "rb", buffering=0) as file:
+            text = file.read().decode(errors="replace")
     except OSError:
         return None
     return [line.split(":", 2)[-1] for line in text.splitlines()]
@@ -36,13 +37,18 @@ def sees_all_processes(proc_root: Path) -> bool:
 def running(proc_root: Path, names: set[str]) -> dict[str, int]:
     """One PID for each of these programs that is running."""
     found: dict[str, int] = {}
-    for path in proc_root.glob("[0-9]*/cmdline"):
+    try:
+        pids = [name for name in os.listdir(proc_root) if name.isdigit()]
+    except OSError:
+        return found
+    for pid in pids:
         try:
-            program = path.read_bytes().split(b"\0")[0].decode(errors="replace")
+            with open(f"{proc_root}/{pid}/cmdline", "rb", buffering=0) as file:
+                program = file.read(4096).partition(b"\0")[0].decode(errors="replace")
         except OSError:
             continue
-        if (name := os.path.basename(program)) in names:
-            found.setdefault(name, int(path.parent.name))
+        if (name := program.rpartition("/")[2]) in names:
+            found.setdefault(name, int(pid))
     return found
 
 

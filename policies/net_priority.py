@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from cgroupfs.knobs import Target
 from policies import net_knobs as net
@@ -33,6 +34,7 @@ class Coverage:
     """Which veths are shaped, kept between steps with what it was worked out from."""
 
     workloads: tuple[Workload, ...] = ()
+    addresses: str = ""
     veths: Mapping[str, Sequence[net.Veth]] = field(default_factory=dict)
     listed: bool = True
     """False: `veths` is the last listing that worked."""
@@ -40,15 +42,15 @@ class Coverage:
     problems: tuple[Problem, ...] = ()
 
 
-@dataclass(frozen=True)
-class State:
+class State(NamedTuple):
     sample: tuple[float, str, int, int] | None = None
     """The time, the uplink, and what it and the shaper had sent."""
     online: tuple[int, ...] = ()
     """Its latest rates."""
     annotated_megabits: int | None = None
     """The last link rate that made sense."""
-    coverage: Coverage = field(default_factory=Coverage)
+    coverage: Coverage = Coverage()
+    rates: Rates | None = None
 
 
 class NetPriority(Policy[Preemption, State]):
@@ -82,26 +84,34 @@ class NetPriority(Policy[Preemption, State]):
 
     def step(self, view: NodeView, state: State | None) -> State:
         old = state or State()
-        new = State(annotated_megabits=_annotated_megabits(view, old))
-        if _is_native(view) or not view.offline:
-            return new
-        new = replace(new, coverage=_cover(view, old.coverage))
-        uplink = self._uplink(view)
+        megabits = _annotated_megabits(view, old)
+        if not view.offline or _is_native(view):
+            return State(annotated_megabits=megabits)
+        coverage, uplink = _cover(view, old.coverage), self._uplink(view)
         sent = view.readings.measure(net.SENT, uplink.name) if uplink else None
         if uplink is None or sent is None or sent.uplink is None or sent.shaper is None:
-            return new
-        new = replace(new, sample=(view.now_s, uplink.name, sent.uplink, sent.shaper))
-        if old.sample is None:
-            return new
-        then_s, name, all_before, offline_before = old.sample
+            return State(None, (), megabits, coverage)
+        sample = (view.now_s, uplink.name, sent.uplink, sent.shaper)
+        rates = rates_of(self._net, megabits or uplink.megabits)
+        then_s, name, all_before, offline_before = old.sample or sample
         everything, offline = sent.uplink - all_before, sent.shaper - offline_before
         if name != uplink.name or min(everything, offline) < 0 or view.now_s <= then_s:
-            return new
+            return State(sample, (), megabits, coverage, rates)
         took_s = view.now_s - then_s
         online = int(max(everything - offline, 0) / took_s)
-        peak = max(old.online, default=online)
-        online = demand(self._rates(view, new), online, int(everything / took_s), peak)
-        return replace(new, online=(*old.online, online)[-PEAK_SAMPLES:])
+        online = demand(rates, online, int(everything / took_s), max(old.online, default=online))
+        return State(sample, (*old.online, online)[-PEAK_SAMPLES:], megabits, coverage, rates)
+
+    def is_news(self, before: State | None, after: State | None) -> bool:
+        """When a want may differ, and each second for the figures and to check the shaper."""
+        if not (before and before.sample and after and after.sample and after.rates):
+            return True
+        return (
+            int(before.sample[0]) != int(after.sample[0])
+            or before.coverage is not after.coverage
+            or before.rates != after.rates
+            or _lent(after.rates, before)[1] != _lent(after.rates, after)[1]
+        )
 
     def decide(self, view: NodeView, state: State | None) -> Decision:
         state = state or State()
@@ -205,9 +215,8 @@ def _shaped(view: NodeView, rates: Rates | None, state: State) -> Decision:
         if not isinstance(held, int) or not held:
             return Decision((), problems, "the rates are unknown")
         rates = Rates(0, held, held, None)
-    rates = rates._replace(low=max(rates.low, LEAST_RATE), high=max(rates.high, LEAST_RATE))
+    rates, borrowed = _lent(rates, state)
     online = max(state.online, default=None)
-    borrowed = borrowable(rates, online)
     summary = f"{len(wants)} offline veths may send {(rates.low + borrowed) / MEBIBYTE:.1f} MiB/s"
     figures = {"offline_limit_bytes_per_s": rates.low + borrowed}
     if online is not None:
@@ -225,16 +234,26 @@ def _shaped(view: NodeView, rates: Rates | None, state: State) -> Decision:
     return Decision(wants, problems, summary, figures)
 
 
+def _lent(rates: Rates, state: State) -> tuple[Rates, int]:
+    """The rates as HTB takes them, and what may be borrowed above the low one."""
+    if min(rates.low, rates.high) < LEAST_RATE:
+        rates = rates._replace(low=max(rates.low, LEAST_RATE), high=max(rates.high, LEAST_RATE))
+    return rates, borrowable(rates, max(state.online, default=None))
+
+
 def _cover(view: NodeView, old: Coverage) -> Coverage:
-    addresses = " ".join(a for pod in view.offline if not pod.host_network for a in pod.addresses)
+    addresses = old.addresses
+    if view.workloads is not old.workloads:
+        pods = (pod for pod in view.offline if not pod.host_network)
+        addresses = " ".join(address for pod in pods for address in pod.addresses)
     found = view.readings.measure(net.VETHS, addresses) if addresses else {}
     veths, listed = old.veths if found is None else found, found is not None
     if (view.workloads, veths, listed) == (old.workloads, old.veths, old.listed):
-        return old
+        return old if view.workloads is old.workloads else replace(old, workloads=view.workloads)
     verdicts = list(_attach(view, veths, listed))
     wants = tuple(each for each in verdicts if isinstance(each, Want))
     problems = tuple(each for each in verdicts if isinstance(each, Problem))
-    return Coverage(view.workloads, veths, listed, wants, problems)
+    return Coverage(view.workloads, addresses, veths, listed, wants, problems)
 
 
 def _attach(

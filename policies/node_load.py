@@ -1,6 +1,6 @@
 """How busy the node is, and how much that has swung in the last minute."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from policies.turbo_rules import PERCENT
 from policies.usage import NodeCpu
@@ -16,8 +16,7 @@ def _use(later: NodeCpu, earlier: NodeCpu) -> int | None:
     return None if millicores is None else millicores * PERCENT // (10 * later.cpus)
 
 
-@dataclass(frozen=True)
-class NodeLoad:
+class NodeLoad(NamedTuple):
     last: tuple[float, NodeCpu]
     block_start: tuple[float, NodeCpu]
     use: int | None = None
@@ -36,10 +35,10 @@ def observe(load: NodeLoad | None, now_s: float, cpu: NodeCpu) -> NodeLoad:
     sample = (now_s, cpu)
     if load is None:
         return NodeLoad(sample, sample)
-    load = replace(load, last=sample, use=_use(cpu, load.last[1]), since_s=load.last[0])
+    load = NodeLoad(sample, load.block_start, _use(cpu, load.last[1]), load.last[0], load.means)
     if now_s - load.block_start[0] < SMOOTHING_S:
         return load
     means = [item for item in load.means if now_s - item[0] < SWING_WINDOW_S]
     if (mean := _use(cpu, load.block_start[1])) is not None:
         means.append((now_s, mean))
-    return replace(load, block_start=sample, means=tuple(means))
+    return load._replace(block_start=sample, means=tuple(means))

@@ -1,7 +1,8 @@
 """quotaTurbo: lend the node's spare CPU to throttled containers that ask for it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import NamedTuple
 
 from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, Target
 from cgroupfs.spelling import UNLIMITED
@@ -25,11 +26,10 @@ SURVEY_S = 0.95  # How often containers at rest get a full look, and new ones ar
 REASON = "throttled while the node has CPU to spare"
 
 
-@dataclass(frozen=True)
-class State:
+class State(NamedTuple):
     load: NodeLoad | None = None
     alarm_since_s: float | None = None
-    boosts: Mapping[str, Boost] = field(default_factory=dict)
+    boosts: Mapping[str, Boost] = MappingProxyType({})
     """By cgroup, so that a restarted container starts afresh."""
     unreadable: frozenset[str] = frozenset()
     next_survey_s: float = 0.0
@@ -48,6 +48,10 @@ class Turbo(Policy[QuotaTurbo, State]):
     def interval_s(self) -> float:
         return self.settings.sync_interval / 1000
 
+    @property
+    def _alarm(self) -> int:
+        return self.settings.alarm_water_mark * PERCENT
+
     def probe(self, view: NodeView) -> Support:
         return quota_support(view)
 
@@ -57,13 +61,16 @@ class Turbo(Policy[QuotaTurbo, State]):
         groups = list(state.boosts)
         if surveying:
             groups = [group for taker in self._takers(view) for group in taker.container_groups]
-            state = replace(state if groups else State(), next_survey_s=view.now_s + SURVEY_S)
+            state = (state if groups else State())._replace(next_survey_s=view.now_s + SURVEY_S)
         if not groups:
             return state
         cpu = view.readings.measure(NODE_CPU)
         if cpu is None:
-            return replace(state, unreadable=frozenset([""]), verdict="holding: node use unknown")
+            return state._replace(unreadable=frozenset([""]), verdict="holding: node use unknown")
         node = observe(state.load, view.now_s, cpu)
+        calm = not surveying and node.use is not None and node.use < self._alarm
+        if calm and all(is_at_rest(view, *item) for item in state.boosts.items()):
+            return state._replace(load=node, alarm_since_s=None)
         boosts, ticks = {}, {}
         unreadable = set() if surveying else set(state.unreadable)
         for group in groups:
@@ -77,9 +84,9 @@ class Turbo(Policy[QuotaTurbo, State]):
             except LookupError:
                 unreadable.add(group)
                 boosts |= {group: old} if old else {}
-        state = replace(state, load=node, boosts=boosts, unreadable=frozenset(unreadable))
+        state = state._replace(load=node, boosts=boosts, unreadable=frozenset(unreadable))
         if node.use is None:
-            return replace(state, verdict="holding: measuring the node")
+            return state._replace(verdict="holding: measuring the node")
         return self._adjust(state, ticks, node, node.use, cpu.cpus)
 
     def _adjust(
@@ -88,7 +95,7 @@ class Turbo(Policy[QuotaTurbo, State]):
         load = Load(
             use=use,
             high=self.settings.high_water_mark * PERCENT,
-            alarm=self.settings.alarm_water_mark * PERCENT,
+            alarm=self._alarm,
             cpus=cpus,
             calm=node.swing <= MAX_SWING,
         )
@@ -107,7 +114,7 @@ class Turbo(Policy[QuotaTurbo, State]):
             else boost._replace(quota_us=quotas[group])
             for group, boost in state.boosts.items()
         }
-        return replace(state, alarm_since_s=alarm_since_s, boosts=boosts, verdict=verdict)
+        return state._replace(alarm_since_s=alarm_since_s, boosts=boosts, verdict=verdict)
 
     def decide(self, view: NodeView, state: State | None) -> Decision:
         state = state or State()

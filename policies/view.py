@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Generic, Protocol, TypeVar
 
 from cgroupfs.knobs import Knob, Target
@@ -49,6 +49,11 @@ class NodeObject:
     allocatable: Mapping[str, Fraction] = field(default_factory=dict)
 
 
+@lru_cache(maxsize=2)  # Most passes have the workloads of the pass before.
+def _of_class(workloads: tuple[Workload, ...], offline: bool) -> tuple[Workload, ...]:
+    return tuple(workload for workload in workloads if workload.offline == offline)
+
+
 @dataclass(frozen=True, kw_only=True)
 class NodeView:
     now_s: float
@@ -66,11 +71,11 @@ class NodeView:
 
     @cached_property
     def offline(self) -> tuple[Workload, ...]:
-        return tuple(workload for workload in self.workloads if workload.offline)
+        return _of_class(self.workloads, True)
 
     @cached_property
     def online(self) -> tuple[Workload, ...]:
-        return tuple(workload for workload in self.workloads if not workload.offline)
+        return _of_class(self.workloads, False)
 
     def annotated(self, key: str) -> list[Workload]:
         return [workload for workload in self.workloads if key in workload.annotations]

@@ -38,9 +38,11 @@ class Sensors:
         return self._uplinks[place][1]
 
     def sent(self, place: str) -> Sent:
-        text = self._self.read("net/dev")
-        uplink = interfaces.sent_bytes(text, place) if place else None
-        return Sent(uplink, interfaces.sent_bytes(text, SHAPER))
+        if not place:  # Only probes ask so, and they do without netlink.
+            return Sent(None, self._listed_bytes(SHAPER))
+        netlink = self._driver.netlink
+        netlink.refresh()
+        return Sent(netlink.sent_bytes(place), netlink.sent_bytes(SHAPER))
 
     def veths(self, place: str) -> dict[str, list[Veth]]:
         netlink, now_s = self._driver.netlink, time.monotonic()
@@ -70,11 +72,14 @@ class Sensors:
 
         return Veths(self._driver.netlink)
 
+    def _listed_bytes(self, name: str) -> int | None:
+        return interfaces.sent_bytes(self._self.read("net/dev"), name)
+
     def _find_uplink(self, configured: str) -> Uplink | None:
         name = configured or interfaces.default_interface(self._self.read("net/route"), "")
         if name is None and self._self.has("net/ipv6_route"):
             name = interfaces.default_interface("", self._self.read("net/ipv6_route"))
-        if name is None or self.sent(name).uplink is None:
+        if name is None or self._listed_bytes(name) is None:
             return None
         megabits = 0
         with contextlib.suppress(OSError, ValueError):

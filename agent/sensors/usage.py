@@ -13,10 +13,10 @@ class Sensors:
         self._proc = Directory(str(node.proc_root))
 
     def node_cpu(self, place: str) -> NodeCpu:
-        return NodeCpu(*procstat.parse_stat(self._proc.read("stat")))
+        return NodeCpu(*procstat.parse_stat(self._tree.counters.read(self._proc, "stat")))
 
     def node_memory(self, place: str) -> NodeMemory:
-        return NodeMemory(*procstat.parse_meminfo(self._proc.read("meminfo")))
+        return NodeMemory(*procstat.parse_meminfo(self._tree.counters.read(self._proc, "meminfo")))
 
     def cpu_used_us(self, place: str) -> int:
         return stats.cpu_used_us(self._tree, place)
