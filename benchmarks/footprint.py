@@ -27,7 +27,10 @@ from tests.support.tools import conda_tool
 
 SCRAPE_S = 15
 CHURN_BATCH = 55
-SETTLE_S = 2
+# The events of the first marks go out at five a second. At 110 pods this outlasts them; a larger
+# node is not waited for, and has their cost in its figure.
+WARM_UP_S = 45
+SETTLE_S = 5
 ALL = {"agent": {"enabledFeatures": [feature.name for feature in FEATURES]}}
 CONFIGS: dict[str, dict[str, Any]] = {"default": {}, "all": ALL}
 HEADINGS = ("Features", "Pods", "Of a core", "RSS", "Writes/s", "Unavailable")
@@ -91,7 +94,7 @@ def at_rest(
             for node, config in zip(nodes, CONFIGS.values(), strict=True)
         ]
         chance = random.Random(0)
-        wander(min(SCRAPE_S, seconds), chance)  # For the first marks' events to go out.
+        wander(min(seconds, WARM_UP_S if pods <= 110 else SETTLE_S), chance)
         written = [writes(node) for node in nodes]
         before, began = [cpu_seconds([agent]) for agent in agents], time.monotonic()
         while (left_s := began + seconds - time.monotonic()) > 0:
