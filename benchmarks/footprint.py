@@ -201,7 +201,8 @@ def main() -> None:
         if rows:
             print(harness.markdown_table(HEADINGS, rows), flush=True)
         if args.churn > 0:
-            with lived_in_node(cluster, "churn-node", 110, network) as node:
+            # In memory, since making and removing the plain files on a disk would take minutes.
+            with lived_in_node(cluster, "churn-node", 110, network, "/dev/shm") as node:
                 print(f"\n{churn(node, node.start_agent(ALL, kubeconfig), args.churn)}")
     print(f"\n{harness.this_machine(idlest_cpus())}.")
 

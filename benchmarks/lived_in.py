@@ -126,9 +126,13 @@ class LivedInNode:
         manifest["metadata"]["namespace"] = "default"
         manifest["spec"]["nodeName"] = self.name
         manifest["spec"]["containers"][0]["image"] = "example.invalid/app:1"
+        status = manifest.pop("status")
         if pod.address:
-            manifest["status"] |= {"podIP": pod.address, "podIPs": [{"ip": pod.address}]}
-        return replace(pod, stored_uid=self.cluster.create_pod(manifest)["metadata"]["uid"])
+            status |= {"podIP": pod.address, "podIPs": [{"ip": pod.address}]}
+        del manifest["metadata"]["uid"]
+        stored = self.cluster.request("POST", "/api/v1/namespaces/default/pods", manifest)
+        self.cluster.patch_pod(pod.name, {"status": status}, subresource="/status")
+        return replace(pod, stored_uid=stored["metadata"]["uid"])
 
     def _stand_in(self, group: str) -> None:
         for name, files in _STAND_INS.items() if self.scratch.version == 1 else ():
@@ -143,9 +147,9 @@ class LivedInNode:
 
 @contextmanager
 def lived_in_node(
-    cluster: Any, name: str, pods: int, network: PodNetwork | None
+    cluster: Any, name: str, pods: int, network: PodNetwork | None, files_in: str | None = None
 ) -> Iterator[LivedInNode]:
-    with scratch_node([], idlest_cpus()) as scratch:
+    with scratch_node([], idlest_cpus(), files_in) as scratch:
         node = LivedInNode(cluster, name, scratch, network)
         node.start_pods([typical_pod(f"{name}-{n}", n) for n in range(pods)], processes=True)
         yield node

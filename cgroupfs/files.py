@@ -23,7 +23,7 @@ def _read_all(fd: int) -> str:
     return data.decode(errors="replace")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Directory:
     path: str
 

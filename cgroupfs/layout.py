@@ -27,11 +27,12 @@ class Hierarchy:
     version: int
 
     def __hash__(self) -> int:
-        return self._hash
+        return hash(self.path)
 
     @cached_property
-    def _hash(self) -> int:
-        return hash(self.root)  # Kept, since this is a key of hot tables.
+    def path(self) -> str:
+        """The root as text, which hot paths join and hash faster."""
+        return str(self.root)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The cgroups of one node, addressed by controller and relative path."""
 
 import errno
-from functools import lru_cache
 
 from cgroupfs.files import Directory, OpenFiles
 from cgroupfs.knobs import CgroupKnob
@@ -14,13 +13,13 @@ def is_inside(group: str, ancestor: str) -> bool:
     return not ancestor or group == ancestor or group.startswith(f"{ancestor}/")
 
 
-@lru_cache(maxsize=8192)
 def directory(hierarchy: Hierarchy, group: str) -> Directory:
     if not group:
-        return Directory(str(hierarchy.root))
-    if not {"", ".", ".."}.isdisjoint(group.split("/")) or "\0" in group:
+        return Directory(hierarchy.path)
+    steps = f"/{group}/"
+    if "//" in steps or "/./" in steps or "/../" in steps or "\0" in steps:
         raise ValueError(f"{group!r} is not a path inside the cgroup tree")
-    return Directory(f"{hierarchy.root}/{group}")
+    return Directory(f"{hierarchy.path}/{group}")
 
 
 class Tree:

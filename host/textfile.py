@@ -47,6 +47,12 @@ def parse_json(text: str, *, source: str, max_depth: int = 64) -> Any:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         if not text[error.pos :].strip():
             cause = "the text ends too early; is it cut off?"
+        elif text.startswith(("//", "/*", "#"), error.pos):
+            cause = "JSON has no comments; remove this one"
+        elif text.startswith("```", error.pos):
+            cause = "remove the Markdown fence (```) around it"
+        elif text[error.pos] in "]}" and text[: error.pos].rstrip().endswith(","):
+            cause = "remove the comma before the closing bracket"
         raise InputError(
             f"{source}: line {error.lineno}, column {error.colno}: invalid JSON: {cause}"
         ) from error

@@ -165,9 +165,11 @@ def receive(process: subprocess.Popen[str]) -> str:
 
 
 @contextmanager
-def scratch_node(pods: Sequence[Pod], cpus: Sequence[int]) -> Iterator[ScratchNode]:
+def scratch_node(
+    pods: Sequence[Pod], cpus: Sequence[int], files_in: str | None = None
+) -> Iterator[ScratchNode]:
     hierarchies = cpu_hierarchies(CGROUP_ROOT)
-    node = ScratchNode(Path(tempfile.mkdtemp(prefix=PREFIX)), hierarchies, cpus)
+    node = ScratchNode(Path(tempfile.mkdtemp(prefix=PREFIX, dir=files_in)), hierarchies, cpus)
     # Leaving this block closes the janitor's input, and waits until it has cleaned up.
     with subprocess.Popen(
         [*script(janitor.__file__), node.directory, *node.paths()],
