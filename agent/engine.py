@@ -1,5 +1,6 @@
 """One pass: observe, decide, write. The daemon says when."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -116,10 +117,11 @@ class Engine:
         if full:
             self._begin_full_pass(now_s)
         settled = self.inventory.retry_at_s is not None and now_s >= self.inventory.retry_at_s
-        moved = full or settled or bool(news.reshaped) or pods is not self.pods
-        if moved:
-            self.pods = pods
-            self.inventory.refresh(self.loaded.config, pods or PodSet((), {}), news.born, now_s)
+        moved = full or bool(news.reshaped)
+        if moved or settled or pods is not self.pods:
+            self.pods, self._acted_s = pods, -math.inf  # The offer counts pods without a cgroup.
+            known = pods or PodSet((), {})
+            moved |= self.inventory.refresh(self.loaded.config, known, news.born, now_s)
         readings = PassReadings(self.node, self.journal.entries, self._drift.kept)
         targets, disturbed = self._drift.take_in(news, readings)
         if pods is not None or not self._file.needs_labels:

@@ -42,13 +42,18 @@ class Inventory:
         self._known: dict[str, tuple[Pod, Workload, Problem | None]] = {}
         self._own_groups = [path.strip("/") for path in cgroups_of(node.proc_root, "self") or ()]
 
-    def refresh(self, config: Config, pods: PodSet, born: Iterable[Spot], now_s: float) -> None:
+    def refresh(self, config: Config, pods: PodSet, born: Iterable[Spot], now_s: float) -> bool:
+        """Returns whether the policies would see a difference."""
+        before = self.workloads, self.knows_every_pod
         primary = self._node.tree.layout.primary
         recent = {g: at_s for g, at_s in self._births.items() if now_s - at_s < SETTLE_PENDING_S}
         self._births = recent | {group: now_s for home, group in born if home == primary}
         self.kubelet_roots = kubelet.find_roots(self._children, config.agent.kubelet_cgroup_root)
         self.problems = [Problem(reason) for reason in pods.rejected.values()]
-        self.workloads = (*self._pods(pods, now_s), *self._units(config))
+        workloads = (*self._pods(pods, now_s), *self._units(config))
+        if workloads != self.workloads:
+            self.workloads = workloads
+        return before != (workloads, self.knows_every_pod)
 
     def _pods(self, pods: PodSet, now_s: float) -> list[Workload]:
         cgroups: dict[str, kubelet.PodCgroup] = {}

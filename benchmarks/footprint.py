@@ -26,7 +26,7 @@ from tests.support.controlplane import ControlPlane
 from tests.support.tools import conda_tool
 
 SCRAPE_S = 15
-CHURN_BATCH = 55
+CHURN_BATCH = 110
 # The events of the first marks go out at five a second. At 110 pods this outlasts them; a larger
 # node is not waited for, and has their cost in its figure.
 WARM_UP_S = 45

@@ -2,7 +2,7 @@
 
 import contextlib
 import errno
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from inotify_simple import INotify, flags
@@ -76,14 +76,14 @@ class Watcher:
                 yield child
                 yield from self.descendants(hierarchy, child)
 
-    def follow(self, spots: Collection[Spot]) -> None:
+    def follow(self, spots: set[Spot]) -> None:
         """Report writes to the files of just these cgroups, and their birth if they are absent."""
         if self._inotify is None:
             return
-        for spot in self._followed.difference(spots):
+        for spot in self._followed - spots:
             self._followed.remove(spot)
             self._add(spot, _STRUCTURE)
-        for spot in spots:
+        for spot in spots - self._followed:
             self.follow_too(spot)
 
     def follow_too(self, spot: Spot) -> bool:
@@ -124,9 +124,8 @@ class Watcher:
                 news.born.add((hierarchy, group))
             elif (hierarchy, group) in self._watches:
                 # Many kernels keep the watch of a removed cgroup, and never say so.
-                self._drop(
-                    [s for s in self._watches if is_inside(s[1], group) and s[0] == hierarchy]
-                )
+                below = (s for s in self._watches if s[1].startswith(group))
+                self._drop([s for s in below if is_inside(s[1], group) and s[0] == hierarchy])
         return news
 
     def _watch_ancestors(self, spot: Spot) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cgroupfs.files import Directory, OpenFiles
 from tests.support.daemon import eventually, is_idle, kernel_host
 from tests.support.pods import pod_manifest
 from tests.support.rig import OFFLINE
@@ -92,3 +93,30 @@ def test_value_kept_between_passes_follows_an_outside_write(host):
     assert (path / burst).read_text() == "20000\n"
     (path / quota).write_text("50000")
     eventually(lambda: (path / burst).read_text() == "50000\n")
+
+
+def test_counter_kept_open_follows_a_cgroup_that_is_made_again(host):
+    counters, path = OpenFiles(), host.make("again")
+    directory = Directory(str(path))
+    (path / host.weight_file).write_text("7")
+    assert counters.read(directory, host.weight_file) == "7\n"
+    path.rmdir()
+    host.make("again", weight=9)
+    assert counters.read(directory, host.weight_file) == "9\n"
+    path.rmdir()
+    with pytest.raises(FileNotFoundError):
+        counters.read(directory, host.weight_file)
+
+
+def test_outside_write_of_a_capped_quota_is_repaired_without_a_full_pass(host):
+    quota = "cpu.cfs_quota_us" if host.version == 1 else "cpu.max"
+    resources = {"limits": {"kubernetes.io/batch-cpu": "200"}}
+    containers = [{"name": "main", "resources": resources}]
+    manifest = pod_manifest("batch", qos="BestEffort", containers=containers)
+    path = host.make_pod(manifest)
+    host.configure({"reconcileInterval": 300, "enabledFeatures": ["resources"]})
+    host.publish(manifest)
+    host.start()
+    assert (path / quota).read_text().split()[0] == "20000"
+    (path / quota).write_text("90000")
+    eventually(lambda: (path / quota).read_text().split()[0] == "20000")

@@ -163,3 +163,15 @@ def test_pod_that_cannot_be_shaped_is_told_why(workloads, cause):
     (problem,) = link.decision.problems
     assert cause in problem.message
     assert (problem.workload.name, link.decision.wants) == ("batch", ())
+
+
+def test_a_step_is_news_when_the_limit_moves_and_once_a_second():
+    link, news = Link(), []
+    for _ in range(3):
+        link.second()
+    for online in (0, 0, 85, 85, 85):
+        link.now_s = round(link.now_s + 0.2, 1)
+        link.found[net.SENT] = net.Sent(link.found[net.SENT].uplink + online * MB // 5, 0)
+        before, link.state = link.state, link.policy.step(link.view(), link.state)
+        news.append(link.policy.is_news(before, link.state))
+    assert news == [False, False, True, False, True]
