@@ -136,7 +136,7 @@ class Daemon:
             for key in ROOT_KEYS:
                 if getattr(loaded.config.agent, key) != getattr(engine.node.settings, key):
                     raise InputError(f"{loaded.path}: agent.{to_camel(key)} needs a restart")
-            logs.configure(loaded.config.agent)
+            logs.configure(loaded.config.agent, dry_run=self._options.dry_run)
         except (InputError, RunError) as error:
             faults.append(("config", Problem(f"{error}; keeping the previous config")))
         else:

@@ -15,7 +15,10 @@ FILE = "rubik.log"  # Rubik's name, so that a log shipper set up for it keeps wo
 FILES = 10
 
 
-def configure(settings: Agent) -> None:
+def configure(settings: Agent, *, dry_run: bool = False) -> None:
+    if dry_run:  # The log is its result, and the file may be a running agent's.
+        level = "debug" if settings.log_level == "debug" else "info"
+        settings = settings.model_copy(update={"log_driver": "stdio", "log_level": level})
     handler = (
         _file(settings) if settings.log_driver == "file" else logging.StreamHandler(sys.stdout)
     )

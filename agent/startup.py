@@ -36,7 +36,7 @@ def run(options: Options) -> None:
         from kube.client import connect  # Its imports are the agent's largest.
 
         client = connect(options.kubeconfig)
-    logs.configure(loaded.config.agent)
+    logs.configure(loaded.config.agent, dry_run=options.dry_run)
     node = Node(loaded.config.agent)
     with ExitStack() as stack:
         if not options.dry_run:

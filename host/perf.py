@@ -20,7 +20,7 @@ CYCLES, INSTRUCTIONS = Event(0, 0), Event(0, 1)
 CACHE_REFERENCES, CACHE_MISSES = Event(0, 2), Event(0, 3)
 LLC_LOADS, LLC_LOAD_MISSES = Event(3, 0x2), Event(3, 0x10002)
 # The kernel counts these itself, so they work without a PMU.
-CPU_CLOCK_NS, PAGE_FAULTS, CONTEXT_SWITCHES = Event(1, 0), Event(1, 2), Event(1, 3)
+CPU_CLOCK_NS, PAGE_FAULTS = Event(1, 0), Event(1, 2)
 
 _SYSCALLS = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "loongarch64": 241, "ppc64le": 319}
 _ATTR = struct.Struct("=IIQQQQQ16x")  # The first version of perf_event_attr, which all accept.

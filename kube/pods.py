@@ -46,7 +46,6 @@ class Pod:
     containers: tuple[Container, ...]  # Init containers and sidecars first, in starting order.
     requests: Mapping[str, Fraction]  # What the scheduler reserves for the whole pod.
     host_network: bool
-    host_pid: bool
     pod_ips: tuple[str, ...]
     priority: int
     priority_class: str
@@ -96,7 +95,6 @@ def _pod(pod: Fields) -> Pod:
         containers=containers,
         requests=_pod_requests(spec, containers),
         host_network=spec.flag("hostNetwork"),
-        host_pid=spec.flag("hostPID"),
         pod_ips=tuple(address for address in addresses if address),
         priority=spec.integer("priority", default=0),
         priority_class=spec.text("priorityClassName"),

@@ -11,11 +11,12 @@ import structlog
 
 from agent.actions.lane import Lane
 from agent.actions.link import Link
-from agent.actions.offer_api import LEASE_S, OfferApi, own_namespace, requested
+from agent.actions.offer_api import LEASE_S, OfferApi, requested
 from agent.actions.stored import Record, read_record, write_record
 from host.textfile import InputError
 from kube.backoff import backoff_s
 from kube.errors import ApiError
+from kube.namespace import own_namespace
 from kube.pods import PodSet
 from policies.actions import Offer
 from policies.publishing import Amounts, no_more_lent, to_publish

@@ -41,6 +41,13 @@ def test_once_dry_run_and_restore(host):
     assert host.snapshot() == before
 
 
+def test_dry_run_logs_to_stdout_whatever_the_config_says(host):
+    logs = host.directory / "logs"
+    host.configure({"logDriver": "file", "logDir": str(logs), "logLevel": "error"})
+    dry = host.run("agent", "--pods", host.pods, "--once", "--dry-run")
+    assert ("would_write" in dry.stdout, logs.exists()) == (True, False)
+
+
 def test_bad_input_exits_2_before_any_write(host):
     host.configure({"logSize": 1})
     result = host.run("agent", "--pods", host.pods, "--once")

@@ -26,7 +26,7 @@ def test_reads_a_running_pod():
     pod = parse_pod(raw)
     assert (pod.key, pod.uid, pod.node_name) == ("shop/web", "u", "node-1")
     assert (pod.phase, pod.qos_class, pod.labels) == ("Running", "Burstable", {"app": "web"})
-    assert (pod.host_network, pod.host_pid, pod.pod_ips) == (True, False, ("10.0.0.1", "fd00::1"))
+    assert (pod.host_network, pod.pod_ips) == (True, ("10.0.0.1", "fd00::1"))
     assert (pod.priority, pod.priority_class) == (-5, "low")
     assert (pod.terminating, pod.grace_s, pod.started_at) == (True, 0, 1_735_689_600)
 
