@@ -97,7 +97,7 @@ def test_the_pods_request_is_what_kubernetes_reserves(spec, requests):
     [
         ({"metadata": {"name": "a"}}, "metadata.uid: missing"),
         ({"spec": []}, "spec: expected a map, found a list"),
-        ({"spec": {"hostPID": "maybe"}}, "spec.hostPID: expected true or false"),
+        ({"spec": {"hostNetwork": "maybe"}}, "spec.hostNetwork: expected true or false"),
         ({"spec": {"priority": 1.5}}, "spec.priority: expected a whole number"),
         ({"spec": {"containers": [cpu("-1")]}}, "spec.containers[0].resources.requests.cpu: '-1'"),
         ({"status": {"startTime": "noon"}}, "status.startTime: 'noon' is not"),
