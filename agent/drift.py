@@ -35,6 +35,8 @@ class Drift:
 
     def ready(self, targets: set[Target], news: News, now_s: float) -> set[Target]:
         """Those of these targets, and of the ones put off earlier, that may be written now."""
+        if not (news.written or self._busy_until_s):
+            return targets
         busy = {place: until_s for place, until_s in self._busy_until_s.items() if now_s < until_s}
         busy |= {place: now_s + TIER_QUIET_S for place in news.written if tier_of(place)}
         targets = targets | self._put_off

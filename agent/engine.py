@@ -11,7 +11,7 @@ from agent.config.load import Loaded
 from agent.drift import Drift
 from agent.inventory import Inventory
 from agent.journal import Journal
-from agent.merge import Claim, merge
+from agent.merge import Claim, entangled, merge
 from agent.node import Node
 from agent.readings import PassReadings
 from agent.reporter import Reporter
@@ -23,7 +23,7 @@ from cgroupfs.knobs import Target
 from cgroupfs.watch import News, Watcher
 from kube.pods import PodSet
 from policies.declared import declared
-from policies.policy import Problem
+from policies.policy import Problem, Want
 from policies.view import NodeObject, NodeView
 
 ACTIONS_S = 0.95  # A loop that ticks faster need not take the offer and evictions along.
@@ -188,7 +188,8 @@ class Engine:
     def _decide(self, view: NodeView, *, moved: bool, afresh: bool) -> set[Target]:
         """Run the policies, and hand on their actions. Returns the targets that are due."""
         runners = [r for r in self.runners.values() if afresh or view.now_s >= r.due_s]
-        act = changed = afresh
+        act = afresh
+        changed: list[Want] = []
         due: set[Target] = set()
         for runner in runners:
             before, crash = runner.decision, runner.crash
@@ -196,24 +197,34 @@ class Engine:
                 due.update(w.target for w in runner.decision.wants if w.target.knob.polled)
                 act |= bool(runner.decision.actions)
             self._untold |= runner.decision is not before or runner.crash != crash
-            if runner.decision is not before and runner.decision is not None:
-                changed |= before is None or runner.decision.wants != before.wants
+            old, new = (each.wants if each else () for each in (before, runner.decision))
+            if not afresh and old is not new and old != new:
+                changed += (*old, *new)
         if act or not runners or view.now_s - self._acted_s >= ACTIONS_S:
             self._acted_s, self._untold = view.now_s, True
             decisions = {name: runner.decision for name, runner in self.runners.items()}
             self.actions.run(view, self.loaded.config, self.pods, decisions)
-        return due | self._merge(view, moved=moved) if changed else due
+        if afresh or changed:
+            due |= self._merge(view, None if afresh else entangled(changed), moved=moved)
+        return due
 
-    def _merge(self, view: NodeView, *, moved: bool) -> set[Target]:
-        """Returns the targets whose claim has come, gone or changed."""
-        old = self.claims
+    def _merge(self, view: NodeView, only: set[Target] | None, *, moved: bool) -> set[Target]:
+        """Settle these targets, or all. Returns those whose claim has come, gone or changed."""
         wants = {name: r.decision.wants for name, r in self.runners.items() if r.decision}
-        self.claims = merge(wants, view.readings)
-        if moved or self.claims.keys() != old.keys():
+        old = self.claims
+        if only is not None:
+            wants = {name: [w for w in each if w.target in only] for name, each in wants.items()}
+            old = {target: old[target] for target in only if target in old}
+        new = merge(wants, view.readings)
+        gone = old.keys() - new.keys()
+        self.claims = new if only is None else self.claims | new
+        for target in gone:
+            self.claims.pop(target, None)
+        if moved or new.keys() != old.keys():
             self._drift.follow(self.claims)
-        return (old.keys() - self.claims.keys()) | {
+        return gone | {
             target
-            for target, claim in self.claims.items()
+            for target, claim in new.items()
             if target not in old or old[target].want.value != claim.want.value
         }
 

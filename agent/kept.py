@@ -17,14 +17,14 @@ class Kept:
         """The cgroups that must stay watched."""
         self._layout = layout
         self._watcher = watcher
-        self._facts: dict[str, dict[Any, Any]] = {}
+        self.by_place: dict[str, dict[Any, Any]] = {}
 
     def facts(self, target: Target) -> dict[Any, Any] | None:
         """Where to keep what is learnt of this target. None: it has to be read every pass."""
         knob = target.knob
         if not (isinstance(knob, CgroupKnob) and knob.only_writes_change):
             return None
-        facts = self._facts.setdefault(target.place, {})
+        facts = self.by_place.setdefault(target.place, {})
         if knob.controller not in facts:
             home = self._layout.hierarchy(knob.controller)
             # The watch comes first, or a write just after the read would be missed.
@@ -38,18 +38,19 @@ class Kept:
         doubted = {}
         for place, files in news.written.items():
             if (knobs := changed_by(files)) is None:
-                dropped = self._facts.pop(place, {}).items()
+                dropped = self.by_place.pop(place, {}).items()
                 doubted.update({key[1]: value for key, value in dropped if key[0] == "read"})
             else:
                 for target in (Target(knob, place) for knob in knobs):
                     if (value := self.forget_value(target)) is not None:
                         doubted[target] = value
-        if news.reshaped:
-            self._facts = {p: facts for p, facts in self._facts.items() if not news.is_reshaped(p)}
+        for place in list(filter(news.is_reshaped, self.by_place)) if news.reshaped else ():
+            del self.by_place[place]
         return doubted
 
     def forget_value(self, target: Target) -> object:
-        return self._facts.get(target.place, {}).pop(("read", target), None)
+        return self.by_place.get(target.place, {}).pop(("read", target), None)
 
     def clear(self) -> None:
-        self._facts, self.spots = {}, set()
+        self.by_place.clear()
+        self.spots.clear()

@@ -27,6 +27,13 @@ def merge(wants: Mapping[str, Iterable[Want]], readings: Readings) -> dict[Targe
     return claims
 
 
+def entangled(wants: Iterable[Want]) -> set[Target]:
+    """The targets whose claims these wants can have a say in, or draw on."""
+    targets = {want.target for want in wants}
+    places = [t.place for t in targets if t.knob is CPU_QUOTA_US or t.knob is CPU_BURST_US]
+    return targets.union(Target(k, place) for place in places for k in (CPU_QUOTA_US, CPU_BURST_US))
+
+
 def _keep_burst_within_quota(
     claims: dict[Target, Claim], quota: Target, readings: Readings
 ) -> None:

@@ -23,6 +23,7 @@ class PassReadings:
         self._node = node
         self._entries = entries
         self._kept = kept
+        self._known = kept.by_place if kept else {}
         self._answers: dict[tuple[str, Target], Any] = {}
         self._measured: dict[tuple[Sensor[Any], str], object] = {}
 
@@ -33,17 +34,20 @@ class PassReadings:
         return self._node.supports(knob)
 
     def identity(self, target: Target) -> str | None:
-        return cast("str | None", self._ask("identity", target))
+        identity: str | None = self._ask("identity", target)
+        return identity
 
     def read(self, target: Target) -> Value | None:
         """As `value`, but a failure is raised."""
-        return cast("Value | None", self._ask("read", target))
+        value: Value | None = self._ask("read", target)
+        return value
 
     def value(self, target: Target) -> Value | None:
         try:
-            return self.read(target)
+            value: Value | None = self._ask("read", target)
         except (OSError, ValueError):
             return None
+        return value
 
     def original(self, target: Target) -> Value | None:
         current, entry = self.value(target), self._entries.get(target)
@@ -61,13 +65,13 @@ class PassReadings:
                 self._measured[key] = None
         return cast("Reading | None", self._measured[key])
 
-    def _ask(self, question: str, target: Target) -> object:
+    def _ask(self, question: str, target: Target) -> Any:
         """Call the driver's method of that name, unless its answer is known."""
         key = (question, target)
+        if (known := self._known.get(target.place)) and (fact := known.get(key)) is not None:
+            return fact
         if key not in self._answers:
             facts = self._kept.facts(target) if self._kept else None
-            if facts is not None and key in facts:
-                return facts[key]
             try:
                 answer = getattr(self._node.driver(target.knob.driver), question)(target)
             except (OSError, ValueError) as error:

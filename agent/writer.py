@@ -77,6 +77,8 @@ class Writer:
         if self._dry_run:
             return self._pretend(changes)
         self._save()
+        if not changes:
+            return done
         for change in changes:
             # What the journal does not hold could not be undone, so it is not done.
             if change.entry.saved or change.want is None:

@@ -28,7 +28,7 @@ class Directory:
     path: str
 
     def has(self, name: str) -> bool:
-        return os.path.exists(f"{self.path}/{name}")
+        return os.access(f"{self.path}/{name}", os.F_OK)
 
     def identity(self) -> str | None:
         """Differs between a cgroup and a later one of the same name. None: it is gone."""
