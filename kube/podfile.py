@@ -18,7 +18,8 @@ def read_pod_file(path: Path) -> PodSet:
     lift every restriction from the pods that it lacks.
     """
     text = read_text(path, limit_bytes=LIMIT_BYTES)
-    is_json = text.lstrip().startswith(("{", "["))
+    # No YAML starts with a slashed comment or a fence, and the JSON parser can name both.
+    is_json = text.lstrip().startswith(("{", "[", "//", "/*", "```"))
     if is_json:
         documents = [parse_json(text, source=str(path))]
     else:

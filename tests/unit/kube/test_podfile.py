@@ -90,6 +90,8 @@ def test_a_list_cut_off_at_any_point_is_refused(read, dump):
         pytest.param("kind: Deployment", "holds kind 'Deployment'", id="other-kind"),
         pytest.param("kind: List\nitems:\n", "cut off", id="no-items"),
         pytest.param("kind: Pod\nmetadata:\n  name: a", "cut off", id="half-a-pod"),
+        pytest.param('// pods\n{"items": []}', "JSON has no comments", id="comment"),
+        pytest.param("```yaml\nkind: List\n```", "remove the Markdown fence", id="fence"),
         pytest.param("a: 1\n b: 2", "line 2, column 3: invalid YAML", id="syntax"),
         pytest.param("a: !!python/name:len", "invalid YAML", id="python-tag"),
         pytest.param("a: !!bool x", "invalid YAML", id="false-tag"),
