@@ -10,7 +10,6 @@ from urllib.parse import quote
 
 from agent.actions.link import CALL_TIMEOUT_S, is_resource_name
 from kube.errors import ApiError
-from kube.namespace import own_namespace as own_namespace
 from kube.pods import Pod, parse_pod
 
 if TYPE_CHECKING:
