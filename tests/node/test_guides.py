@@ -82,6 +82,10 @@ def batch(_kubelet_serves, api, kubelet):
         yield run("batch", offline=True)
 
 
+def label_node(api, labels):
+    api.request("PATCH", f"/api/v1/nodes/{NODE}", {"metadata": {"labels": labels}})
+
+
 def wait_for_mark(pod, value):
     wait_for(lambda: pod.cgroup.read("cpu.idle") == value, f"cpu.idle {value}", every_s=1)
 
@@ -116,15 +120,20 @@ def test_rollout_guide(api, batch, tmp_path):
         pool.submit(interrupt_once_shown, agent_pod(api).container_cgroup())
         assert re.search(r"default/batch +offline", guide.run("--watch"))
 
-    api.request("PATCH", f"/api/v1/nodes/{NODE}", {"metadata": {"labels": {"pool": "batch"}}})
+    # A node that loses its agent keeps its marks, until they are restored there.
+    label_node(api, {"slackwater": None, "pool": "batch"})
+    wait_until_gone(api)
+    assert batch.cgroup.read("cpu.idle") == "1"
+    guide.run("slackwater restore")
+    assert batch.cgroup.read("cpu.idle") == "0"
+
     guide.run("pool=batch")
     assert "slackwater" not in api.get(DAEMON_SET)["spec"]["template"]["spec"]["nodeSelector"]
     assert f"on {NODE}: ready" in guide.run("--field-selector")
 
     guide.run("colocation=false")
     wait_for_mark(batch, "0")
-    unlabelled = {"metadata": {"labels": {"volcano.sh/colocation": None}}}
-    api.request("PATCH", f"/api/v1/nodes/{NODE}", unlabelled)
+    label_node(api, {"volcano.sh/colocation": None})
     wait_for_mark(batch, "1")
     guide.run("helm uninstall")
     assert batch.cgroup.read("cpu.idle") == "0"
