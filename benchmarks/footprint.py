@@ -27,9 +27,6 @@ from tests.support.tools import conda_tool
 
 SCRAPE_S = 15
 CHURN_BATCH = 110
-# The events of the first marks go out at five a second. At 110 pods this outlasts them; a larger
-# node is not waited for, and has their cost in its figure.
-WARM_UP_S = 45
 SETTLE_S = 5
 ALL = {"agent": {"enabledFeatures": [feature.name for feature in FEATURES]}}
 CONFIGS: dict[str, dict[str, Any]] = {"default": {}, "all": ALL}
@@ -89,12 +86,23 @@ def at_rest(
             stack.enter_context(lived_in_node(cluster, f"{name}-{pods}", pods, networks.get(name)))
             for name in CONFIGS
         ]
-        agents = [
-            node.start_agent(config, kubeconfig)
-            for node, config in zip(nodes, CONFIGS.values(), strict=True)
-        ]
         chance = random.Random(0)
-        wander(min(seconds, WARM_UP_S if pods <= 110 else SETTLE_S), chance)
+
+        def start() -> list[subprocess.Popen[str]]:
+            pairs = zip(nodes, CONFIGS.values(), strict=True)
+            return [node.start_agent(config, kubeconfig) for node, config in pairs]
+
+        # The events of the first marks would go out for minutes, at five a second. The agents
+        # that are measured adopt the marks, as after an upgrade.
+        first = start()
+        wander(SETTLE_S, chance)
+        first_mib = [resident_mib(agent) for agent in first]
+        for agent in first:
+            agent.terminate()
+        for agent in first:
+            agent.wait()
+        agents = start()
+        wander(SETTLE_S, chance)
         written = [writes(node) for node in nodes]
         before, began = [cpu_seconds([agent]) for agent in agents], time.monotonic()
         while (left_s := began + seconds - time.monotonic()) > 0:
@@ -107,7 +115,7 @@ def at_rest(
                 name,
                 str(pods),
                 f"{100 * (after[n] - before[n]) / elapsed_s:.2f}%",
-                f"{resident_mib(agents[n]):.1f} MiB",
+                f"{max(first_mib[n], resident_mib(agents[n])):.1f} MiB",
                 f"{(writes(nodes[n]) - written[n]) / elapsed_s:.0f}",
                 unavailable(nodes[n], pods),
             ]

@@ -106,7 +106,7 @@ class LivedInNode:
             "writeSysctls": False,
         }
         link = directory / "class/net" / UPLINK
-        link.mkdir(parents=True)
+        link.mkdir(parents=True, exist_ok=True)
         (link / "speed").write_text("10000\n")
         config = config | {"agent": config.get("agent", {}) | confinement}
         (directory / "config.json").write_text(json.dumps(config))
