@@ -191,7 +191,10 @@ def main() -> None:
     parser.add_argument("--pods", type=int, nargs="*", default=[110, 1100])
     parser.add_argument("--seconds", type=harness.positive(float), default=60)
     parser.add_argument(
-        "--churn", type=int, default=4400, help="pod starts and stops, some 40 a second; 0 for none"
+        "--churn",
+        type=int,
+        default=10_000,
+        help="pod starts and stops, some 40 a second; 0 for none",
     )
     args = parser.parse_args()
     print(f"`slackwater --help`: {help_s():.2f} s, the median of 11.\n")
