@@ -18,6 +18,10 @@ from slackwater.demo.results import ARMS, Arm, Comparison, Reading, in_turn, per
 from slackwater.demo.scratch import idlest_cpus, receive, scratch_node, script
 from tests.support.tools import conda_tool
 
+PAIRINGS = ("Burstable/BestEffort", "Burstable/Burstable", "BestEffort/Burstable")
+# Redis alone has a p99 near 1 ms, which one stall of a virtual CPU doubles: few rounds mislead.
+ROUNDS = 15
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -66,12 +70,12 @@ def _wait_for(address: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=harness.positive(int), default=5)
+    parser.add_argument("--rounds", type=harness.positive(int), default=ROUNDS)
     parser.add_argument("--seconds", type=harness.positive(float), default=2.0, help="per arm")
     args = parser.parse_args()
     load = Load(blocks_per_s=0, arrivals_per_s=500, warm_up_s=0.3, seconds=args.seconds)
     cpus, rows = idlest_cpus(), []
-    for pairing in map(pairings.parse_pairing, ("Burstable/BestEffort", "Burstable/Burstable")):
+    for pairing in map(pairings.parse_pairing, PAIRINGS):
         pods = Pod("redis", pairing.online), Pod("batch", pairing.offline, offline=True)
         setup = Setup(*pods, cpus, load)
         rounds = [
