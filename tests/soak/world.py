@@ -77,7 +77,7 @@ class World:
                 throttled_ms={name: chance.randrange(50) for name in names},
             )
         except Killed:
-            self.rig.engine.writer.collect(wait=True)
+            self._wait_for_slow_writes()  # They land, but a dead agent cannot note that.
             self.start()
             return False
         finally:
@@ -205,6 +205,9 @@ class World:
     def _config(features):
         return {"agent": {"enabledFeatures": ["preemption", *features]}}
 
+    def _wait_for_slow_writes(self):
+        wait([future for _, future in self.rig.engine.writer._in_flight.values()])
+
     def _note_tiers(self):
         file = "cpu.weight" if self.rig.v2 else "cpu.shares"
         self.tier_weights |= {(tier, file, self.rig.read(tier, file)) for tier in TIERS.values()}
@@ -226,7 +229,7 @@ class World:
             if self._trap and owners and threading.current_thread() is loop:
                 self._trap = False
                 self.faults["cgroup_vanishes_mid_write"] += 1
-                wait([future for _, future in self.rig.engine.writer._in_flight.values()])
+                self._wait_for_slow_writes()
                 self.pod_ends(owners[0])
                 raise OSError(errno.ENODEV, "No such device")
             write(file, text)
