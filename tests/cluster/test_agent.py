@@ -50,7 +50,7 @@ def test_marks_repairs_rests_and_outlasts_the_api_server(cluster, host):
         events = eventually(lambda name=name: cluster.events_for(name))
         assert [event["reason"] for event in events] == [reason]
 
-    cluster.stop_apiserver()  # Rubik F23: losing the source neither ends nor blinds the agent.
+    cluster.stop_apiserver()  # Losing the source neither ends nor blinds the agent.
     try:
         eventually(host.problems)
         (batch / "cpu.idle").write_text("0")

@@ -196,7 +196,6 @@ def test_two_gangs_that_each_need_most_of_the_cluster_run_in_turn(plane):
 
 
 def test_a_bind_that_will_be_refused_binds_no_other_and_shows_no_running_gang(plane):
-    """R21."""
     create_custom(plane, pod_group("pair", 2))
     create_custom(plane, pod_group("single", 1))
     submit(plane, node("barred", 1), node("good", 1), members("pair", 2))
@@ -266,7 +265,6 @@ def test_a_gang_is_finished_after_the_scheduler_is_killed_in_the_middle_of_it(pl
 
 
 def test_new_pods_seen_before_their_gang_has_grown_are_not_bound(plane, capsys):
-    """R19."""
     create_custom(plane, pod_group("g", 4))
     submit(plane, node("n", 7), members("g", 4))
     with stepped(plane) as until:

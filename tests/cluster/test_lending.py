@@ -123,7 +123,6 @@ def test_offer_and_lease_appear_and_restore_removes_both(site, names):
 
 
 def test_offer_stays_at_what_unfinished_pods_request_even_through_restore(site, capsys):
-    """Volcano F1."""
     agent = site.agent("OverSubscription", overSubscription={"policy": "threshold"})
     site.add("running", 2000, use={})
     site.add("pulling", 1000, phase="Pending")
@@ -154,7 +153,6 @@ def test_restore_finds_the_offer_by_its_lease_when_the_record_is_lost(site):
 
 
 def test_keys_that_someone_removed_come_back_and_others_keys_stay(site):
-    """Volcano F13."""
     agent = site.agent("OverSubscription", overSubscription=RATIO | {"resource": ["cpu"]})
     agent.run(20)
     changes = {CPU: None, MEMORY: "1Gi"}
@@ -183,7 +181,6 @@ def test_without_the_chart_switches_nothing_is_offered_or_evicted_and_the_verbs_
 
 
 def test_disruption_budget_sends_us_on_to_the_next_victim(site):
-    """Rubik F8, Volcano F5."""
     site.machine.memory["system"] = 8 * GIB
     site.add("guarded", use={"memory": 4 * GIB}, labels={"app": "guarded"})
     site.add("next", use={"memory": 2 * GIB}, spec={"terminationGracePeriodSeconds": 60})
@@ -207,7 +204,6 @@ def test_disruption_budget_sends_us_on_to_the_next_victim(site):
 
 
 def test_recreated_pod_of_the_same_name_is_not_evicted(site):
-    """Volcano F5."""
     old = site.add("job", use={"memory": 15 * GIB})
 
     class Lagging:

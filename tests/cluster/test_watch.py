@@ -117,7 +117,7 @@ def test_keeps_its_pods_while_the_server_is_down_and_then_catches_up(cluster, fo
 
 
 def test_lists_again_when_its_version_has_expired(cluster, follow):
-    """R11. A restarted server remembers no changes from before its start."""
+    """A restarted server remembers no changes from before its start."""
     gone = cluster.create_pod(pod_manifest("missed-delete", node="expired"))
     client = ObservedClient(find_credentials(cluster.agent_kubeconfig))
     client.cut_off = True
@@ -137,7 +137,6 @@ def test_lists_again_when_its_version_has_expired(cluster, follow):
 
 
 def test_takes_up_a_rotated_token_when_the_old_one_is_refused(cluster, tmp_path):
-    """R13."""
     cluster.create_account("rotated", [LIST_PODS])
     token_file = tmp_path / "token"
     token_file.write_text(cluster.token("rotated"))

@@ -83,7 +83,6 @@ def run_once(node, *flags):
 
 @pytest.mark.parametrize("node", [False, True], ids=["routed", "bridged"], indirect=True)
 def test_only_offline_packets_are_shaped_and_restore_leaves_no_trace(node):
-    """Rubik F7."""
     before = layout(node)
     run_once(node)
     assert shaped(node) == {"batch"}
@@ -111,7 +110,6 @@ def test_ceiling_follows_online_traffic_and_falls_to_low_when_the_agent_stops(no
 
 
 def test_pods_come_go_and_change_class_and_a_killed_agent_is_undone(node):
-    """Rubik F20."""
     agent = node.start_agent({})
     eventually(node, lambda: shaped(node) == {"batch"})
     node.add_pod("late", offline=True)
@@ -164,7 +162,6 @@ def test_qdiscs_of_others_and_pods_of_the_cni_are_left_alone(node):
 
 
 def test_interface_that_has_our_name_is_a_reported_failure(node):
-    """Volcano F17."""
     node.shell("node", f"ip link add {SHAPER} type bridge")
     before = layout(node)
     run_once(node)

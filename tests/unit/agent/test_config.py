@@ -65,7 +65,6 @@ def test_rubik_file_loads_unchanged():
 
 
 def test_absent_sections_take_defaults_and_a_typo_is_named():
-    """Rubik F27."""
     assert read({"agent": {"enabledFeatures": ["dynCache", "psi", "dynMemory"]}}).warnings == ()
     assert read({"quotaTurbo": {"highWatermrk": 10}}).warnings == (
         "c.json: quotaTurbo.highWatermrk: unknown key, ignored; "

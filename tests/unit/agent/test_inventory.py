@@ -54,7 +54,7 @@ def test_driver_root_and_runtime_are_detected(fs, group, runtime, child, qos):
     manifest = pod_manifest(
         "batch", uid=UID, annotations=OFFLINE, runtime=runtime, containers=containers
     )
-    del manifest["status"]["qosClass"]  # Rubik F24: the class comes from where the cgroup is.
+    del manifest["status"]["qosClass"]  # The class comes from where the cgroup is.
     publish(rig, manifest)
 
     assert rig.tick() == [(rig.kernel.path(group, "cpu.idle"), "1")]
@@ -120,7 +120,6 @@ def test_static_pod_is_found_by_its_hash(fs):
     ],
 )
 def test_no_pod_can_lead_a_write_into_another_cgroup(fs, intruder):
-    """Rubik F24."""
     rig = Rig(fs)
     rig.add_pod("web", uid=UID)
     for name in (HASH, "unlisted"):

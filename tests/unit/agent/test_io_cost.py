@@ -61,7 +61,6 @@ def test_first_own_entry_or_else_last_global_one_applies(fs, names, chosen):
 
 
 def test_enable_false_is_honoured_and_disks_of_others_are_left_alone(fs):
-    """Rubik F19."""
     rig = make_rig(fs, config(disk("sda", enable=False), disk("sdb")))
     rig.kernel.write("", "io.cost.qos", "8:32 enable=1")
     rig.tick()
@@ -73,7 +72,6 @@ def test_enable_false_is_honoured_and_disks_of_others_are_left_alone(fs):
 
 
 def test_device_node_with_a_large_minor_is_found_through_a_link(fs):
-    """Rubik F19."""
     rig = make_rig(fs, config(disk("disk/by-id/fast")))
     rig.kernel.add_disk("nvme9n1", 259, 256)
     node = fs.create_file("/dev/nvme9n1")

@@ -59,7 +59,6 @@ def test_v2_gets_what_io_max_accepts_and_then_rests(fs):
 
 
 def test_two_devices_take_one_write_each_and_only_differences_follow(rig):
-    """Rubik F6."""
     rig.add_pod("db", annotations=asks(read_bps={"/dev/sda": "1000", "8:16": "2000"}))
     assert len(rig.tick()) == 2
     assert read_limits(rig, "db/main") == {"8:0": "1000", "8:16": "2000"}
@@ -69,7 +68,6 @@ def test_two_devices_take_one_write_each_and_only_differences_follow(rig):
 
 
 def test_broken_annotation_keeps_its_limits_through_a_restart_and_spares_others(rig):
-    """Rubik F5."""
     rig.add_pod("db", annotations=asks(read_bps={"/dev/sda": "1000"}))
     rig.tick()
     rig.annotate("db", {ANNOTATION: "{"})
@@ -88,7 +86,6 @@ def test_broken_annotation_keeps_its_limits_through_a_restart_and_spares_others(
 
 
 def test_restarted_container_is_limited_even_while_the_annotation_is_broken(rig):
-    """Rubik F20."""
     pod = rig.add_pod("db", annotations=asks(read_bps={"/dev/sda": "1000"}))
     rig.kernel.mkdir(f"{pod}/sandbox")
     rig.tick()
@@ -101,7 +98,6 @@ def test_restarted_container_is_limited_even_while_the_annotation_is_broken(rig)
 
 @pytest.mark.parametrize("after", [{}, {ANNOTATION: "{}"}], ids=["removed", "emptied"])
 def test_dropping_the_annotation_brings_back_what_was_there(rig, after):
-    """Rubik F7."""
     rig.add_pod("db", annotations=asks(read_bps={"/dev/sda": "1000", "/dev/sdb": "2000"}))
     earlier = ("io.max", "8:0 rbps=7000") if rig.v2 else (READ_BPS, "8:0 7000")
     rig.kernel.write(rig.groups["db/main"], *earlier)

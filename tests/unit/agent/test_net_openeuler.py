@@ -49,7 +49,6 @@ def test_rates_hooks_and_classes_are_set_once(fs):
 
 
 def test_restore_takes_off_hooks_and_classes_even_inherited_ones(fs):
-    """Rubik F7."""
     rig, bwm = make_rig(fs, RUBIK)
     bwm.rates["net_qos_waterline"] = "1gb"
     run_pod(rig, "batch", annotations=OFFLINE)
@@ -65,7 +64,6 @@ def test_restore_takes_off_hooks_and_classes_even_inherited_ones(fs):
 
 
 def test_pod_without_a_process_gets_its_other_marks_and_its_hook_later(fs):
-    """Rubik F20."""
     rig, bwm = make_rig(fs, RUBIK)
     rig.add_pod("batch", annotations=OFFLINE)
     rig.tick()
@@ -79,7 +77,6 @@ def test_pod_without_a_process_gets_its_other_marks_and_its_hook_later(fs):
 
 
 def test_failed_class_write_is_a_fault_until_the_pod_is_gone(fs):
-    """Volcano F17."""
     rig, _ = make_rig(fs, RUBIK)
     run_pod(rig, "batch", annotations=OFFLINE)
     rig.kernel.refuse(rig.groups["batch"], CLASS_ID, errno.EIO)
@@ -95,7 +92,6 @@ def test_failed_class_write_is_a_fault_until_the_pod_is_gone(fs):
 
 @pytest.mark.parametrize("flavour", ["v1", "v2", "openeuler"])
 def test_node_without_the_means_is_unavailable_and_not_at_fault(fs, flavour):
-    """Volcano F17."""
     rig = Rig(fs, flavour, VOLCANO)
     rig.add_pod("batch", annotations=OFFLINE)
     assert (rig.tick(), rig.problems()) == ([], [])
@@ -105,7 +101,6 @@ def test_node_without_the_means_is_unavailable_and_not_at_fault(fs, flavour):
 
 
 def test_link_rate_is_read_again_and_a_broken_one_changes_nothing(fs):
-    """Volcano F17."""
     rig, bwm = make_rig(fs, VOLCANO)
     assert rig.tick() == []
     assert LINK_RATE in rig.feature("preemption.net")["remedy"]

@@ -108,7 +108,7 @@ def test_oom_score_follows_processes_and_each_gets_its_own_back(fs):
 
 
 def test_a_process_that_cannot_be_written_costs_no_cpu_priority(fs):
-    """Rubik F20: resources are independent, and failures are retried."""
+    """Resources are independent, and failures are retried."""
     rig = Rig(fs)
     rig.add_pod("batch", annotations=OFFLINE)
     pid = rig.kernel.spawn(rig.groups["batch/main"])
@@ -123,7 +123,7 @@ def test_a_process_that_cannot_be_written_costs_no_cpu_priority(fs):
 
 
 def test_pending_pod_and_containers_that_the_status_does_not_name_are_covered(fs):
-    """Rubik F20 and F21: init containers, and restarted ones."""
+    """Init containers, and restarted ones."""
     rig = Rig(fs)
     group = rig.add_pod("batch", annotations=OFFLINE, phase="Pending")
     rig.tick()
@@ -135,7 +135,7 @@ def test_pending_pod_and_containers_that_the_status_does_not_name_are_covered(fs
 
 
 def test_recreated_cgroup_is_marked_again_and_has_its_own_original(fs):
-    """Rubik F23: a new sandbox of the same pod."""
+    """A new sandbox of the same pod."""
     rig = Rig(fs, "v1")
     group = rig.add_pod("batch", annotations=OFFLINE)
     rig.tick()

@@ -34,7 +34,6 @@ def test_console_keeps_a_users_text_on_its_line(capsys):
 
 
 def test_health_follows_the_loop_and_readiness_the_pods(fs, monkeypatch):
-    """Volcano F18."""
     rig, progress = Rig(fs), Progress(last_pass_s=100.0, passes=1)
     routes = Routes(rig.engine, progress, "1")
     monkeypatch.setattr("time.monotonic", lambda: 101.0)

@@ -73,7 +73,6 @@ def test_bad_override_is_refused_at_load_on_every_node(override, message):
 
 
 def test_nothing_changes_until_the_labels_are_known_and_any_label_change_counts(fs):
-    """Volcano F14."""
     expression = {"key": "pool", "operator": "In", "values": ["a"]}
     override = {
         "selector": {"matchExpressions": [expression]},

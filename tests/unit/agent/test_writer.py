@@ -44,7 +44,6 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("flavour", ["v1", "v2"])
 def test_cap_that_is_reset_from_outside_returns_in_one_step_and_is_counted(fs, flavour):
-    """R1."""
     rig = Rig(fs, flavour, TWO)
     group = rig.add_pod("batch", annotations=OFFLINE)
     script(rig, {Target(CPU_QUOTA_US, group): 200_000})
@@ -57,7 +56,6 @@ def test_cap_that_is_reset_from_outside_returns_in_one_step_and_is_counted(fs, f
 
 
 def test_two_policies_on_one_knob_merge_and_then_rest(fs):
-    """R6."""
     rig = Rig(fs, "v2", TWO)
     target = Target(CPU_QUOTA_US, rig.add_pod("batch"))
     strict = {target: 50_000}

@@ -55,7 +55,6 @@ def test_blame(slow, score):
     ],
 )
 def test_culprits(suspects, blamed):
-    """Rubik F25."""
     suspects = {name: samples(cores) for name, cores in suspects.items()}
     assert list(culprits(suspects, {"web": (samples([1, 1], [1.0, 2.4]), 1.2)})) == blamed
     assert culprits(suspects, {}) == {}
@@ -116,7 +115,6 @@ def test_each_verdict_renews_the_cap_without_lifting_it(slowed):
 
 @pytest.mark.parametrize(("period_us", "cap_us"), [(100_000, 10000), (20000, 2000), (5000, 1000)])
 def test_v1_caps_containers_by_their_own_period_and_not_the_pod(slowed, period_us, cap_us):
-    """R2 and R7."""
     limited = [container(limits={"cpu": "2"})]
     rig = slowed("hybrid", containers=limited, period_us=period_us).rig
     assert (rig.quota("batch/main"), rig.quota("batch")) == (cap_us, 2 * period_us)
@@ -124,7 +122,6 @@ def test_v1_caps_containers_by_their_own_period_and_not_the_pod(slowed, period_u
 
 @pytest.mark.parametrize("flavour", ["hybrid", "v2"])
 def test_quota_below_the_cap_is_never_raised(slowed, flavour):
-    """Rubik F25."""
     rig = slowed(flavour, containers=[container(limits={"cpu": "50m"})]).rig
     assert rig.feature("cpi")["figures"]["capped_workloads"] == 1
     assert (rig.kernel.writes, rig.kernel.refused) == ([], [])
@@ -143,7 +140,6 @@ def test_v1_lowers_nested_quotas_first_and_keeps_small_ones(slowed):
 
 
 def test_restarted_container_is_capped_too(slowed):
-    """Rubik F25."""
     rig = slowed("hybrid").rig
     rig.kernel.rmdir(rig.groups["batch/main"])
 
@@ -155,7 +151,7 @@ def test_restarted_container_is_capped_too(slowed):
 
 @pytest.mark.parametrize("ending", ["stop", "start", "restore"])
 def test_cap_does_not_outlive_the_agent(slowed, ending):
-    """Rubik F25. A start without a stop is a crash."""
+    """A start without a stop is a crash."""
     rig = slowed("v2", containers=[container(limits={"cpu": "2"})]).rig
     assert rig.quota("batch") == 10000
 
@@ -167,7 +163,6 @@ def test_cap_does_not_outlive_the_agent(slowed, ending):
 
 
 def test_failed_write_is_reported_and_tried_again(slowed):
-    """Rubik F25."""
     rig = slowed("v2", lambda rig: rig.kernel.refuse(rig.groups["batch"], "cpu.max", errno.EIO)).rig
     assert "cannot write cpu.quota" in rig.problems()[0]
 
@@ -178,7 +173,6 @@ def test_failed_write_is_reported_and_tried_again(slowed):
 
 
 def test_pod_without_samples_or_without_the_annotation_is_spared(slowed):
-    """Rubik F25."""
     node = slowed("v2", lambda rig: rig.add_pod("plain", annotations=OFFLINE))
     node.run(4, 2.4)
     node.rig.add_pod("new", annotations=SUSPECT)

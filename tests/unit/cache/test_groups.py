@@ -25,7 +25,6 @@ def batch(rig, level, name="batch", threads=1):
 
 
 def test_five_groups_get_rubiks_shares_without_counters(fs, pmu):
-    """Rubik F2 and F14."""
     rig, fake = start(fs)
 
     assert (f"{ROOT}/rubik_low/schemata", "L3:0=f;1=f\nMB:0=10;1=10") in rig.tick()
@@ -55,7 +54,6 @@ def test_every_kind_of_hardware_accepts_its_schemata_once(fs, machine):
 
 @pytest.mark.parametrize("flavour", ["v1", "v2"])
 def test_every_thread_joins_and_only_new_ones_are_written(fs, flavour):
-    """Rubik F12."""
     rig, fake = start(fs, flavour=flavour)
     pid = batch(rig, "low", threads=16)
     rig.add_pod("web", annotations={LIMIT: "low"})
@@ -71,7 +69,6 @@ def test_every_thread_joins_and_only_new_ones_are_written(fs, flavour):
 
 @pytest.mark.parametrize(("mode", "group"), [("static", "rubik_max"), ("dynamic", "rubik_dynamic")])
 def test_pod_offline_by_label_alone_gets_the_default_group(fs, mode, group):
-    """Rubik F11."""
     rig, fake = start(fs, defaultLimitMode=mode)
     rig.add_pod("batch", labels=OFFLINE)
     del rig.cluster.manifests["batch"]["metadata"]["annotations"]
@@ -113,7 +110,6 @@ def test_broken_annotation_keeps_the_limit_even_across_a_restart(fs):
 
 
 def test_stopping_leaves_the_limits_and_restore_removes_them(fs):
-    """Rubik F7."""
     rig, fake = start(fs)
     fake.mkdir("gold")
     pid, classed = batch(rig, "low", threads=2), batch(rig, "low", "classed")

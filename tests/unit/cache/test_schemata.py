@@ -24,7 +24,6 @@ def share(schemata, info, *arguments, **options):
     ],
 )
 def test_masks_of_any_width_honour_the_minimum(full, min_bits, masks):
-    """Rubik F2."""
     info = cache_info("L3", full, min_bits=min_bits)
     found = [share(f"L3:0={full}", info, percent, 100) for percent in (10, 20, 30, 50, 100)]
     assert found == [f"L3:0={mask}" for mask in masks]
@@ -72,7 +71,6 @@ def test_masks_of_any_width_honour_the_minimum(full, min_bits, masks):
     ],
 )
 def test_domains_and_scale_come_from_resctrl(machine, schemata, expected):
-    """Rubik F13."""
     assert share(schemata, MACHINES[machine]["info"], 20, 10) == expected
 
 

@@ -72,7 +72,6 @@ def test_quiet_rounds_raise_both_shares_to_their_own_ceilings(fs, pmu):
     ],
 )
 def test_miss_rates_move_the_group(fs, pmu, cache, last_level, shares):
-    """Rubik F14."""
     node = Node(fs, pmu)
     node.rounds(2)
 
@@ -92,7 +91,6 @@ def test_a_cut_takes_fifty_points(fs, pmu):
 
 
 def test_all_pods_are_measured_in_one_round_and_any_of_them_cuts(fs, pmu):
-    """Rubik F14."""
     node = Node(fs, pmu, {f"web-{number}": 1 for number in range(12)})
     assert node.rounds() == [(25, 15)]
 
@@ -143,7 +141,6 @@ def test_cpu_without_last_level_events_goes_by_the_others(fs, pmu):
     [(None, "give the virtual machine a PMU"), (errno.EACCES, "PERFMON"), (errno.EBADF, "CGROUP")],
 )
 def test_without_counters_the_group_stays_low(fs, pmu, code, words):
-    """Rubik F14."""
     pmu.remove_hardware()
     pmu.refusals = {"": code} if code else {}
     node = Node(fs, pmu, {})

@@ -57,7 +57,6 @@ def test_bad_input_exits_2_before_any_write(host):
 
 
 def test_life_of_an_agent(host, capsys):
-    """Rubik F22 (the lock) and F27 (readiness and SIGHUP); Volcano F18 (every feature listed)."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(name := f"\0slackwater-test-{uuid.uuid4()}")
         systemd.settimeout(60)

@@ -136,7 +136,6 @@ def test_the_pod_groups_priority_class_orders_the_line():
 
 
 def test_a_gang_plans_over_free_and_freeable_room_together():
-    """R17."""
     nodes = [node("free", 4), node("full", 4)]
     world = World(nodes, pod("low", 4, on="full"), gang("g", 2, 4, qos="urgent"), **URGENT)
     assert world.victims() == ["low"]
@@ -183,7 +182,6 @@ def test_room_is_kept_for_a_blocked_gang_and_lent_to_gangs_that_end_first():
 
 
 def test_a_gang_that_has_grown_binds_none_of_its_new_pods_until_all_fit():
-    """R19, once the change is seen."""
     grown = [pod_group("g", 8), *members("g", 4, on="nnnn"), *members("g", 4, first=4)]
     assert not World(node("n", 7), grown).decide().nodes
     assert tally(World(node("n", 8), grown)) == {"n": 4}
@@ -290,7 +288,6 @@ def test_status(made, expected):
 
 
 def test_a_bind_that_is_not_confirmed_is_not_running():
-    """R21."""
     cluster = World(node("n"), gang("g", 1, on="n")).cluster
     group = cluster.objects["PodGroup"]["default/g"]
     assert group_status(cluster, group, {}, lambda _: False).phase == "Inqueue"

@@ -120,7 +120,6 @@ def test_annotations_on_plain_workloads(annotations, bound, words):
 
 
 def test_victims_are_taken_only_in_a_rack_that_then_holds_the_gang():
-    """R18."""
     held = [pod("a", on="r1-0"), pod("b", on="r1-1", qos="urgent")]
     held += [pod("c", on="r2-0"), pod("d", on="r2-1")]
     world = two_racks(held, gang("g", 2, topology=hard(1), qos="urgent"), **URGENT)

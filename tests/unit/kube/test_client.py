@@ -44,7 +44,6 @@ def test_threads_get_their_own_answers(serve):
 
 
 def test_a_chunk_may_end_at_any_byte(serve):
-    """R12."""
     server = serve()
     client = server.client()
     for offset in range(1, len(LINES)):
@@ -53,7 +52,6 @@ def test_a_chunk_may_end_at_any_byte(serve):
 
 
 def test_a_connection_cut_at_any_byte_yields_just_the_whole_events(serve):
-    """R11."""
     server = serve()
     client = server.client()
     wire = chunked(LINES)

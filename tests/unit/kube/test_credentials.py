@@ -82,7 +82,6 @@ def strict_default(monkeypatch):
 
 
 def test_the_token_is_read_again_each_minute(serve_tls, in_pod):
-    """R13."""
     server, now = serve_tls(OK, OK, OK), 0
     token_file = in_pod(server)
     client = Client(credentials.find_credentials(None), clock=lambda: now)
@@ -98,7 +97,6 @@ def test_the_token_is_read_again_each_minute(serve_tls, in_pod):
 
 
 def test_a_401_rereads_the_token_and_retries(serve_tls, in_pod):
-    """R13."""
     server = serve_tls(failure(401), OK)
     token_file = in_pod(server)
     client = connect(None)
@@ -130,7 +128,6 @@ def test_a_kubeconfig_rewritten_for_another_cluster_is_not_followed(serve_tls, k
 def test_certificates_without_an_authority_key_identifier_are_trusted(
     serve_tls, kubeconfig, strict_default
 ):
-    """R14."""
     server = serve_tls(OK)
     with pytest.raises(ssl.SSLCertVerificationError, match="Authority Key Identifier"):
         context = ssl.create_default_context(cadata=CA.pem)
@@ -148,7 +145,6 @@ def test_certificates_without_an_authority_key_identifier_are_trusted(
     ],
 )
 def test_the_wrong_server_is_refused(serve_tls, kubeconfig, strict_default, name, authority, cause):
-    """R14."""
     server = serve_tls(OK, name=name)
     path = kubeconfig(server.url, cluster={"certificate-authority-data": encoded(authority)})
     with pytest.raises(

@@ -143,7 +143,6 @@ def test_a_bad_pod_is_set_aside_until_it_is_fixed(follow):
 
 
 def test_a_silent_stream_is_abandoned_and_resumed(follow):
-    """R10."""
     f = follow(
         listing(1), events(event("ADDED", pod("a", 100))), timing=replace(QUICK, silence_s=0.3)
     )
@@ -158,7 +157,6 @@ def test_our_deadline_is_a_little_past_the_servers():
 
 @pytest.mark.parametrize("expired", [error_event(410), failure(410)], ids=["event", "status"])
 def test_a_cut_stream_resumes_and_an_expired_version_is_listed_again(follow, expired):
-    """R11."""
     wire = chunked(event("ADDED", pod("a", 100)), event("ADDED", pod("half", 101)))
     f = follow(listing(1), stream(wire[:-40], then="cut"))
     assert f.versions(3) == [None, "1", "100"]

@@ -25,7 +25,6 @@ def settings(rig, name):
 
 @pytest.mark.parametrize(("flavour", "weights"), [("v1", (512, 2, 1536)), ("v2", (20, 1, 59))])
 def test_containers_and_pods_get_their_settings_and_restore_undoes_them(fs, flavour, weights):
-    """Volcano F10, R7."""
     rig, (half, least, sum_of_two) = Rig(fs, flavour, CONFIG), weights
     for name, containers, period_us in (
         ("plain", [batch("main", 500, 1000, "1Gi")], 100_000),
@@ -52,7 +51,6 @@ def test_containers_and_pods_get_their_settings_and_restore_undoes_them(fs, flav
 
 
 def test_pod_is_limited_before_it_is_ready_with_sidecars_and_init_containers_counted(fs):
-    """Volcano F11."""
     rig = Rig(fs, "v2", CONFIG)
     rig.add_pod(
         "job", qos="BestEffort", phase="Pending", containers=[batch(limit=1000, memory=GIB)]
@@ -74,7 +72,6 @@ def test_pod_is_limited_before_it_is_ready_with_sidecars_and_init_containers_cou
 
 
 def test_fractions_and_contradicting_classes_are_explained_and_still_limited(fs):
-    """Volcano F19."""
     rig = Rig(fs, "v2", CONFIG)
     level = {"volcano.sh/qos-level": "LC"}
     rig.add_pod("fraction", qos="BestEffort", containers=[batch(limit="500m", memory=512)])

@@ -35,7 +35,6 @@ def use(name, amount, request=0, **facts):
     ],
 )
 def test_fewest_victims_in_rank_order(need, uses, victims):
-    """Volcano F4."""
     assert "".join(each.workload.name for each in choose(need, uses)) == victims
 
 
@@ -45,7 +44,6 @@ def test_fewest_victims_in_rank_order(need, uses, victims):
 def test_memory_is_relieved_at_the_next_sample_and_one_victim_suffices(
     api, machine, feature, settings
 ):
-    """Rubik F4, Volcano F5, F7."""
     api.add(batch_pod("big", spec={"terminationGracePeriodSeconds": 45}), memory=3 * GIB)
     api.add(batch_pod("small"), memory=2 * GIB)
     agent = api.agent(feature, **settings)
@@ -78,7 +76,6 @@ def test_second_victim_goes_when_the_first_no_longer_suffices_or_never_ends(api,
 
 
 def test_protected_pods_are_filtered_and_a_refusal_moves_on(api, machine):
-    """Rubik F8."""
     mirror = {"kubernetes.io/config.mirror": "x"}
     api.add(batch_pod("system", namespace="kube-system"), memory=2 * GIB)
     api.add(batch_pod("critical", spec={"priority": 2_000_000_000}), memory=2 * GIB)
@@ -121,7 +118,6 @@ def test_budget_bounds_the_evictions_of_a_minute(api, machine):
     ["", "MemTotal: 0 kB\nMemAvailable: 0 kB", "MemTotal: 100 kB\nMemAvailable: 101 kB"],
 )
 def test_missing_or_impossible_node_readings_evict_nothing(api, machine, meminfo):
-    """Volcano F2."""
     api.add(batch_pod("job"), memory=15 * GIB)
     machine.write("", "meminfo", meminfo)
     agent = api.agent("memoryevict")
@@ -132,7 +128,6 @@ def test_missing_or_impossible_node_readings_evict_nothing(api, machine, meminfo
 
 
 def test_cgroup_figures_above_the_nodes_size_evict_nothing(api, machine):
-    """R8."""
     api.add(batch_pod("job"), memory=GIB)
     agent = api.agent("memoryevict")
     (machine.root / "memory.current").write_text(str(70 * GIB))
@@ -145,7 +140,6 @@ def test_cgroup_figures_above_the_nodes_size_evict_nothing(api, machine):
 
 
 def test_page_cache_is_neither_pressure_nor_relief(api, machine):
-    """Volcano F3."""
     api.add(batch_pod("cached"), memory=GIB)
     api.add(batch_pod("anonymous"), memory=2 * GIB)
     machine.write("cached", "memory.stat", f"inactive_file {6 * GIB}\nactive_file {2 * GIB}")
@@ -162,7 +156,6 @@ def test_page_cache_is_neither_pressure_nor_relief(api, machine):
 def test_cpuevict_acts_from_its_threshold_without_a_cooldown_after_idle_checks(
     api, machine, millicores, evicted
 ):
-    """Rubik F4."""
     api.add(offline_pod("job"))
     agent = api.agent("cpuevict")
     agent.run(3, step_s=1)
@@ -183,7 +176,6 @@ def test_cpuevict_acts_from_its_threshold_without_a_cooldown_after_idle_checks(
     ],
 )
 def test_cpu_watermark_needs_a_full_minute(api, machine, loads, evicted):
-    """Volcano F7."""
     api.add(batch_pod("job"))
     agent = api.agent("Eviction")
     for machine.cpu["job"] in loads:
@@ -195,7 +187,6 @@ def test_cpu_watermark_needs_a_full_minute(api, machine, loads, evicted):
 def test_pressure_stops_batch_placement_and_clears_by_itself(
     api, machine, resting_gib, clears_after_s
 ):
-    """Volcano F6."""
     api.add(batch_pod("job", 1000, "1Gi"))
     agent = api.agent("OverSubscription", "Eviction", overSubscription={"policy": "ratio"})
     machine.memory["system"] = 15 * GIB
@@ -234,7 +225,6 @@ def stalling(api, machine, **sections):
     ],
 )
 def test_psi_evicts_one_pod_that_uses_what_is_short(api, machine, stalls, evicted):
-    """Rubik F9."""
     agent = stalling(api, machine)
     for resource, percent in stalls.items():
         machine.stall("web", resource, percent)
@@ -243,7 +233,6 @@ def test_psi_evicts_one_pod_that_uses_what_is_short(api, machine, stalls, evicte
 
 
 def test_psi_spares_pods_that_use_nothing(api, machine):
-    """Rubik F9."""
     agent = stalling(api, machine)
     machine.cpu.clear()
     machine.stall("web", "cpu", 50)
@@ -253,7 +242,6 @@ def test_psi_spares_pods_that_use_nothing(api, machine):
 
 
 def test_features_share_the_cooldown(api, machine):
-    """Rubik F9."""
     api.add(offline_pod("x"), cpu=5000)
     api.add(offline_pod("y"), memory=15 * GIB)
     agent = api.agent("cpuevict", "memoryevict")
@@ -313,7 +301,6 @@ def test_dry_run_names_the_victim_and_sends_nothing(api):
     ],
 )
 def test_watermark_annotations_override_one_field_each(annotations, marks, faults):
-    """Volcano F14."""
     settings = Eviction(cpu_high_watermark=70, cpu_low_watermark=20)
     found = watermarks("cpu", settings, {f"volcano.sh/{k}": v for k, v in annotations.items()})
     assert (found[:2], len(found.faults)) == (marks, faults)
@@ -321,6 +308,5 @@ def test_watermark_annotations_override_one_field_each(annotations, marks, fault
 
 @pytest.mark.parametrize("setting", ['"cpuHighWatermark": 800', '"cpuLowWatermark": 81'])
 def test_impossible_watermarks_are_refused(setting):
-    """Volcano F14."""
     with pytest.raises(InputError, match=setting.split('"')[1]):
         parse(f'{{"eviction": {{{setting}}}}}', None)

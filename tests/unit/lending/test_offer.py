@@ -41,7 +41,6 @@ def test_each_policy_offers_its_share(api, machine, policy, used, cpu, memory):
 
 
 def test_batch_use_is_not_charged_twice_but_other_offline_use_counts(api, machine):
-    """Volcano F1."""
     machine.cpu["system"] = 1500
     api.add(offline_pod("native"), cpu=500)
     agent = lend(api)
@@ -51,7 +50,6 @@ def test_batch_use_is_not_charged_twice_but_other_offline_use_counts(api, machin
 
 
 def test_use_of_a_pod_that_ended_is_not_booked_to_the_system(api, machine):
-    """R5."""
     machine.cpu["system"] = 500
     api.add(batch_pod("a"), cpu=1000)
     api.add(batch_pod("b"), cpu=1000)
@@ -65,7 +63,6 @@ def test_use_of_a_pod_that_ended_is_not_booked_to_the_system(api, machine):
 
 
 def test_spike_between_samples_is_seen(api, machine):
-    """Volcano F21."""
     agent = lend(api)
     machine.cpu["system"] = 8000
     machine.advance(5)
@@ -82,7 +79,6 @@ def test_spike_between_samples_is_seen(api, machine):
 def test_only_cpus_that_are_really_exclusive_are_reserved(
     api, machine, request_cpus, cpuset, offer
 ):
-    """Volcano F20."""
     limits = {"cpu": request_cpus, "memory": "1Gi"}
     pod = pod_manifest(
         "db", qos="Guaranteed", containers=[{"name": "db", "resources": {"limits": limits}}]
@@ -109,7 +105,6 @@ def test_offer_follows_load_down_to_the_requests_and_rises_at_once_to_a_new_pod(
 
 
 def test_missing_readings_hold_then_withdraw_and_report(api, machine):
-    """Volcano F2."""
     api.add(batch_pod("job", 1000, None))
     agent = lend(api)
     (machine.proc / "stat").unlink()
@@ -167,7 +162,6 @@ def test_renamed_resource_replaces_the_old_key(api):
 
 
 def test_switching_off_and_on_writes_no_label_and_evicts_nobody(api):
-    """Volcano F12, F13."""
     api.add(batch_pod("job", 1000), cpu=1000)
     agent = lend(api, RATIO, "Eviction")
     api.raw_node["metadata"]["labels"] = {"volcano.sh/oversubscription": "false"}
@@ -182,7 +176,6 @@ def test_switching_off_and_on_writes_no_label_and_evicts_nobody(api):
 
 
 def test_another_reporters_keys_are_left_alone_when_we_do_not_lend(api):
-    """Volcano F13."""
     for part in api.raw_node["status"].values():
         part[CPU] = "3k"
     api.agent("Resources", "Eviction").run(30)

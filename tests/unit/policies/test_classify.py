@@ -25,7 +25,6 @@ from policies.classify import BATCH_CPU, KOORDINATOR_CLASS, PREEMPTABLE, QOS_LEV
     ],
 )
 def test_one_rule_classifies(annotations, labels, requests, offline, warns):
-    """Rubik F10."""
     verdict = classify(annotations, labels, requests)
     assert (verdict.offline, verdict.warning is not None) == (offline, warns)
 

@@ -20,7 +20,7 @@ VOLCANO, KOORDINATOR = CpuSuppress(), CpuSuppress(threshold=65, floor_millicores
         pytest.param(VOLCANO, 8000, 2000, None, 4400, id="first-round"),
         pytest.param(VOLCANO, 8000, 7000, 4400, 100, id="falls-at-once-to-the-floor"),
         pytest.param(VOLCANO, 8000, 2020, 4400, 4400, id="jitter"),
-        pytest.param(VOLCANO, 8000, 2000, 100, 900, id="F9-steps-by-the-node"),
+        pytest.param(VOLCANO, 8000, 2000, 100, 900, id="steps-by-the-node"),
         pytest.param(KOORDINATOR, 16000, 5000, None, 5400, id="koordinator"),
         pytest.param(KOORDINATOR, 16000, 5000, 1000, 2600, id="koordinator-step"),
         pytest.param(KOORDINATOR, 16000, 13000, 5400, 20, id="koordinator-floor"),
@@ -56,7 +56,7 @@ def settled(fs, flavour="v2", **pod):
 
 
 def test_offline_use_is_not_counted_as_online_and_pods_go_by_class(fs):
-    """Volcano F8 and F9; R4: no tier, cpuset or online pod is written."""
+    """No tier, cpuset or online pod is written."""
     rig, load, cores = settled(fs)
     assert rig.kernel.writes == [(rig.kernel.path(rig.groups["job"], "cpu.max"), "440000 100000\n")]
     assert load.run(1, 37.75, cores=cores) == []
@@ -64,7 +64,6 @@ def test_offline_use_is_not_counted_as_online_and_pods_go_by_class(fs):
 
 
 def test_cap_that_is_reset_comes_back_in_one_step(fs):
-    """R1."""
     rig, load, cores = settled(fs)
     rig.set_quota(rig.groups["job"], None)
     load.run(1, 37.5, cores=cores)
@@ -72,7 +71,6 @@ def test_cap_that_is_reset_comes_back_in_one_step(fs):
 
 
 def test_on_v1_a_new_container_can_still_start(fs):
-    """R2."""
     rig, load, cores = settled(fs, "v1", containers=[container(limits={"cpu": "4"})])
     load.run(1, 67.5, cores=cores)
     assert (rig.quota("job/main"), rig.quota("job")) == (200_000, 400_000)
@@ -82,7 +80,6 @@ def test_on_v1_a_new_container_can_still_start(fs):
 
 
 def test_burst_makes_way_and_returns(fs):
-    """R3."""
     rig, load, cores = settled(fs, containers=[container(limits={"cpu": "2"})])
     rig.kernel.write(rig.groups["job"], "cpu.max.burst", 200_000)
     assert [text for _, text in load.run(1, 75, cores=cores)] == ["140000", "140000 100000"]
@@ -91,7 +88,6 @@ def test_burst_makes_way_and_returns(fs):
 
 
 def test_period_is_the_cgroups_own(fs):
-    """R7."""
     assert settled(fs, period_us=10_000)[0].read("job", "cpu.max") == "44000 10000"
 
 

@@ -54,7 +54,6 @@ def high(rig, *names):
 
 @pytest.mark.parametrize("flavour", ["v2", "openeuler"])
 def test_pods_share_one_budget_judged_by_available_memory(fs, flavour):
-    """Rubik F18."""
     rig = node(fs, flavour, a=1, b=1, hog=5)
     assert (high(rig, "a", "b", "hog"), rig.tick()) == (pytest.approx(0.8, abs=1e-5), [])
     set_memory(TOTAL, GIB)
@@ -74,7 +73,6 @@ def test_growth_under_pressure_is_stopped_within_a_second(fs):
 
 
 def test_going_online_restores_both_files(fs):
-    """Rubik F7."""
     rig = node(fs, "openeuler", job=1)
     assert rig.read("job", "memory.high_async_ratio") == "80"
     rig.annotate("job", {})

@@ -26,7 +26,9 @@ def files(rig, name):
             ["max", "1073741824", "0"],
         ),
         ("{}", BOTH, UNTOUCHED),
-        pytest.param('{"MemoryQoS":{"lowratio":50}}', BOTH, ["max", "268435456", "0"], id="F15"),
+        pytest.param(
+            '{"MemoryQoS":{"lowratio":50}}', BOTH, ["max", "268435456", "0"], id="keys-in-any-case"
+        ),
     ],
 )
 def test_ratios(fs, text, resources, expected):
@@ -37,7 +39,6 @@ def test_ratios(fs, text, resources, expected):
 
 
 def test_ancestors_hold_the_sum_and_everything_is_restored(fs):
-    """Volcano F15 and F16."""
     rig = Rig(fs, "v2", ON)
     for name, qos in (("db", "Burstable"), ("cache", "Guaranteed")):
         rig.add_pod(name, qos=qos, annotations={ANNOTATION: RATIOS}, containers=[container(**BOTH)])

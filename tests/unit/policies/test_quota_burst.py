@@ -27,9 +27,7 @@ def bursts(rig):
     ("annotations", "limits", "expected", "reports"),
     [
         pytest.param({TIME: "2000"}, ("1", "500m"), [2000, 2000, 4000], 0, id="rubik"),
-        pytest.param(
-            {TIME: "60000"}, ("1", "500m"), [60000, 50000, 110000], 1, id="F26-above-quota"
-        ),
+        pytest.param({TIME: "60000"}, ("1", "500m"), [60000, 50000, 110000], 1, id="above-quota"),
         pytest.param({TIME: "2000"}, ("1", None), [2000, 0, 0], 0, id="unlimited-container"),
         pytest.param({TIME: "2000"}, ("8", None), [0, 0, 0], 0, id="whole-node"),
         pytest.param({TIME: "-1"}, ("1", "1"), [0, 0, 0], 1, id="negative"),
@@ -54,7 +52,6 @@ def test_annotations(fs, flavour, annotations, limits, expected, reports):
 
 
 def test_removing_the_annotation_restores(fs):
-    """Rubik F7, Volcano F16."""
     rig = pod(fs, "v1", {TIME: "2000"}, ("1", "1"))
     rig.annotate("web", {})
     rig.tick()

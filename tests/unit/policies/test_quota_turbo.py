@@ -70,7 +70,6 @@ def test_rubiks_rules(use, calm, ticks, quotas):
     ],
 )
 def test_swing(percents, swing):
-    """Rubik F16."""
     load, busy = observe(None, 0.0, NodeCpu(0, 0, 8)), 0
     for number, percent in enumerate(percents, 1):
         busy += percent
@@ -101,13 +100,11 @@ def test_container_and_pod_rise_and_are_back_half_a_second_into_the_alarm(fs, fl
 
 
 def test_each_cgroup_keeps_its_own_period(fs):
-    """R7."""
     rig, _ = boosted(fs, limit="500m", period_us=10_000)
     assert rig.read("web/main", "cpu.max") == "7400 10000"
 
 
 def test_waiting_for_io_is_idle_and_cpus_are_the_nodes(fs, monkeypatch):
-    """Rubik F17."""
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: {0, 1})
     rig, load = boosted(fs, limit="4")
     load.run(0.1001, 40, iowait_percent=50, throttled_ms=WAITS)
@@ -116,7 +113,6 @@ def test_waiting_for_io_is_idle_and_cpus_are_the_nodes(fs, monkeypatch):
 
 @pytest.mark.parametrize("how", ["stop", "annotation", "feature", "kill"])
 def test_only_our_own_change_is_undone(fs, how):
-    """Rubik F1, F7 and F15; Volcano F16."""
     rig, load = boosted(fs, "v1", limit="290m")
     rig.add_pod("unlimited", annotations=TURBO, containers=[container(limits={"cpu": "1"})])
     for name in ("unlimited/main", "unlimited"):  # As under --cpu-cfs-quota=false.
@@ -139,7 +135,6 @@ def test_only_our_own_change_is_undone(fs, how):
 
 
 def test_systemd_scope_and_the_cgroup_nested_in_it_are_boosted(fs):
-    """Rubik F3."""
     rig = Rig(fs, "v1", ON)
     scope = rig.groups["web/main"] = "kubepods.slice/kubepods-podu_1.slice/crio-abc.scope"
     rig.kernel.mkdir(f"{scope}/container")

@@ -46,7 +46,7 @@ def test_each_blocked_pod_reserves_the_node_that_frees_soonest():
 
 @pytest.mark.parametrize(("reservations", "starts"), [(8, True), (0, False)])
 def test_a_stream_of_small_pods_does_not_starve_a_large_one(reservations, starts):
-    """R20. Nothing has a time limit. In each round one small pod ends and two arrive."""
+    """Nothing has a time limit. In each round one small pod ends and two arrive."""
     world = World(
         [node("n"), *pods("old", 6, on="n"), pod("large", 8, priority=1)],
         backfill={"reservations": reservations},

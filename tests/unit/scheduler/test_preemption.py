@@ -171,7 +171,6 @@ def avoiding(app, kind="podAntiAffinity"):
     ],
 )
 def test_every_filter_runs_with_the_victims_gone(rules, victims):
-    """R18."""
     running = [
         pod("stays", 1, on="n", qos="high", labels={"app": "stays"}, ports=[{"hostPort": 80}]),
         pod("big", 6, on="n", labels={"app": "big"}),
@@ -201,7 +200,6 @@ def settle(world, rounds=30):
 
 @pytest.mark.parametrize("names", ["a", "ab", "abcde"])
 def test_equal_jobs_never_evict_each_other(names):
-    """R15."""
     jobs = [pod(f"job-{index}", queue=names[index % len(names)]) for index in range(24)]
     world = World(node("n", 12), [queue(name) for name in names], jobs)
     assert settle(world) == 0

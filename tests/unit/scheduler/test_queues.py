@@ -161,7 +161,6 @@ def test_a_guarantee_is_not_lent_even_while_idle():
 
 
 def test_a_pod_that_no_node_could_hold_takes_no_quota():
-    """R16."""
     nodes, capped = [node("a", 4), node("b", 4)], queue("q", capability={"cpu": 8})
     world = World(nodes, capped, pod("large", 8, queue="q", age=9999), pod("small", 2, queue="q"))
     assert world.outcome() == {"large": "NoNodeLargeEnough", "small": "a"}
@@ -175,7 +174,7 @@ def test_a_pod_above_the_whole_ceiling_says_so_and_holds_nobody_up():
 
 
 def test_room_under_a_ceiling_is_kept_for_the_higher_priority():
-    """R20, with a quota in place of a node."""
+    """Small pods must not starve a large one of quota, any more than of a node."""
     world = World(
         BIG,
         queue("q", capability={"cpu": 8}),
