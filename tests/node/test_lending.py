@@ -9,9 +9,12 @@ from kube.quantity import parse_quantity
 from tests.node.cluster import NODE
 from tests.node.machine import V2, Cgroup, sh, unit_property, wait_for
 
-pytestmark = pytest.mark.skipif(not V2, reason="the same on v1, but for PSI, which it lacks")
-
 CPU, MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
+LIMITS = (
+    {"cpu.weight": "8", "cpu.max": "50000 100000", "memory.max": str(64 << 20)}
+    if V2
+    else {"cpu.shares": "204", "cpu.cfs_quota_us": "50000", "memory.limit_in_bytes": str(64 << 20)}
+)
 SLICE = "crowded.slice"
 HOLD = "import signal; held = b'x' * ({} << 20); signal.pause()"
 GROW_WHEN_TOLD = f"""
@@ -37,10 +40,10 @@ def test_batch_pod_runs_on_the_offer_and_outlives_a_kubelet_restart(api, run_pod
     batch = run_pod("batch", resources=asked)
     for cgroup in (batch.cgroup, batch.container_cgroup()):
 
-        def limits(cgroup=cgroup):
-            return [cgroup.read(name) for name in ("cpu.weight", "cpu.max", "memory.max")]
+        def is_limited(cgroup=cgroup):
+            return all(cgroup.read(name) == value for name, value in LIMITS.items())
 
-        wait_for(lambda: limits() == ["8", "50000 100000", str(64 << 20)], "the batch limits")
+        wait_for(is_limited, "the batch limits")
     container_id, pids = batch.container()["containerID"], batch.cgroup.pids()
     wait_for(lambda: offer() > 300, "the offer to recover from the pod's start", every_s=1)
 
@@ -74,6 +77,7 @@ def start_unit():
     sh("systemctl", "revert", SLICE, check=False)
 
 
+@pytest.mark.skipif(not V2, reason="stock cgroup v1 has no PSI files")
 def test_memory_stall_of_an_online_unit_stops_the_largest_offline_unit(
     start_unit, start_agent, report
 ):
