@@ -27,6 +27,11 @@ class Forecast(NamedTuple):
         return max(self.rises[rank], 0.0)
 
     @property
+    def known_s(self) -> int:
+        """Seconds of measured history."""
+        return SLOT_S * (len(self.history.peaks) - self.history.peaks.count(None))
+
+    @property
     def maturity(self) -> float:
         """From 0 to 1, which is a day of known rises: the shortest cycle that a service has."""
         return min(len(self.rises) / DAY_SLOTS, 1.0)

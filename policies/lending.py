@@ -26,8 +26,16 @@ CAUTION: dict[Lent, Caution] = {"cpu": Caution(1, 1, 20), "memory": Caution(0.1,
 
 class Sample(NamedTuple):
     time_s: float
-    used_percent: float
-    smoothed_percent: float
+    protected_percent: float
+    """Online work and the system."""
+    offline_percent: float
+    """Offline work that no batch request covers."""
+    smoothed_protected_percent: float
+    smoothed_offline_percent: float
+
+    @property
+    def used_percent(self) -> float:
+        return self.protected_percent + self.offline_percent
 
 
 class Past(NamedTuple):
@@ -41,20 +49,24 @@ class Past(NamedTuple):
     def level_percent(self) -> float:
         """The peak of the last slot's length, which is what past rises were measured from."""
         now_s = self.samples[-1].time_s
-        return max(s.smoothed_percent for s in self.samples if now_s - s.time_s < SLOT_S)
+        return max(s.smoothed_protected_percent for s in self.samples if now_s - s.time_s < SLOT_S)
 
 
 def begin(resource: Lent, size: int, time_s: float, stored: History | None = None) -> Past:
     return Past(resource, (), forecast.resume(stored, size, time_s))
 
 
-def observe(past: Past, time_s: float, used_percent: float) -> Past:
-    span_s = SMOOTHING_S[past.resource]
-    near = [s.used_percent for s in past.samples if time_s - s.time_s < span_s]
-    smoothed = (sum(near) + used_percent) / (len(near) + 1)
-    recent = sum(time_s - sample.time_s < SLOT_S for sample in past.samples)
-    samples = (*past.samples[-max(recent, RATIO_SAMPLES) :], Sample(time_s, used_percent, smoothed))
-    return Past(past.resource, samples, forecast.record(past.forecast, time_s, smoothed))
+def observe(
+    past: Past, time_s: float, protected_percent: float, offline_percent: float = 0.0
+) -> Past:
+    """Offline use yields to online work, so it says nothing about the room that must be kept."""
+    near = [s for s in past.samples if time_s - s.time_s < SMOOTHING_S[past.resource]]
+    protected = (sum(s.protected_percent for s in near) + protected_percent) / (len(near) + 1)
+    offline = (sum(s.offline_percent for s in near) + offline_percent) / (len(near) + 1)
+    sample = Sample(time_s, protected_percent, offline_percent, protected, offline)
+    recent = sum(time_s - s.time_s < SLOT_S for s in past.samples)
+    samples = (*past.samples[-max(recent, RATIO_SAMPLES) :], sample)
+    return Past(past.resource, samples, forecast.record(past.forecast, time_s, protected))
 
 
 def margin_percent(past: Past, settings: OverSubscription) -> float:
@@ -65,15 +77,23 @@ def margin_percent(past: Past, settings: OverSubscription) -> float:
 
 
 def offer_percent(
-    past: Past, settings: OverSubscription, *, ceiling: float, allocatable_percent: float = 100
+    past: Past,
+    settings: OverSubscription,
+    *,
+    ceiling: float,
+    allocatable_percent: float = 100,
+    top_percent: float = 100,
 ) -> float:
+    """`top_percent` is the use at which an eviction feature would take the offer back."""
+    offline = past.samples[-1].smoothed_offline_percent
+    present = past.samples[-1].smoothed_protected_percent + offline
     if settings.policy == "forecast":
-        spare = ceiling - past.level_percent - margin_percent(past, settings)
+        spare = ceiling - past.level_percent - margin_percent(past, settings) - offline
     elif settings.policy == "ratio":
         idle = [max(allocatable_percent - s.used_percent, 0) for s in past.samples[-RATIO_SAMPLES:]]
         mean = sum(share * 2.0**age for age, share in enumerate(idle)) / (2.0 ** len(idle) - 1)
         spare = mean * settings.ratio / 100
     else:
-        top = settings.cpu_threshold if past.resource == "cpu" else settings.memory_threshold
-        spare = top - past.samples[-1].smoothed_percent
-    return min(max(spare, 0.0), allocatable_percent)
+        threshold = settings.cpu_threshold if past.resource == "cpu" else settings.memory_threshold
+        spare = threshold - present
+    return max(min(spare, top_percent - present, allocatable_percent), 0.0)
