@@ -21,7 +21,7 @@ def offer(past, **settings):
 
 
 @pytest.mark.parametrize(
-    ("idle", "mean"), [([10, 20], 16.66), ([10, 20, 40], 30), ([99] + [40] * 9 + [30], 35)]
+    ("idle", "mean"), [([10, 20], 16.66), ([10, 20, 40], 30), ([99] + [40] * 9 + [60], 50.01)]
 )
 def test_ratio_weights_the_last_ten_samples_as_volcano_does(idle, mean):
     past = after([100 - share for share in idle])
