@@ -5,13 +5,11 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from policies.actions import Resource, Use
+from policies.marks import RELIEF_MARGIN_PERCENT
 from policies.stalls import HELD_BYTES, IO_BYTES
 from policies.usage import CPU_USED_US, NODE_CPU, NODE_MEMORY, NodeCpu
 from policies.view import NodeView, Sensor
 from policies.workload import Workload
-
-# Evicting down to just under a threshold would have the next wobble evict again.
-RELIEF_MARGIN_PERCENT = 2
 
 
 class Meter(NamedTuple):

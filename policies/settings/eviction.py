@@ -5,6 +5,7 @@ from pydantic import Field, model_validator
 from policies.settings.base import Section
 
 MAX_COOLDOWN_S = 2**63 - 2
+CPU_HOLD_PERCENT = 80
 
 
 class Psi(Section):
@@ -46,22 +47,24 @@ class MemoryEvict(Section):
 
 
 class Eviction(Section):
-    """The watermarks of the feature `eviction`, and the rules that all evicting features share."""
+    """The settings of the feature `eviction`, and the rules that all evicting features share."""
 
-    cpu_high_watermark: int = Field(80, ge=1, le=100)
-    """Node CPU use, in percent, that is pressure once it has lasted for `sustain`."""
-    cpu_low_watermark: int = Field(30, ge=1, le=100)
-    """At or below this, batch placement resumes without waiting for `recovery`."""
-    memory_high_watermark: int = Field(60, ge=1, le=100)
+    wait_threshold: float = Field(20.0, ge=1, le=100)
+    """Percent of the time. An online workload that waits this much for one resource is harmed."""
+    cpu_high_watermark: int | None = Field(None, ge=1, le=100)
+    """CPU use by all but offline work, in percent, that evicts. Absent: 80 stops placement only."""
+    cpu_low_watermark: int | None = Field(None, ge=1, le=100)
+    """At or below this, batch placement resumes without waiting for `recovery`. Absent: 30."""
+    memory_high_watermark: int = Field(85, ge=1, le=100)
     """Node memory use, in percent, that is pressure once it has lasted for `sustain`."""
-    memory_low_watermark: int = Field(30, ge=1, le=100)
-    """At or below this, batch placement resumes without waiting for `recovery`."""
+    memory_low_watermark: int | None = Field(None, ge=1, le=100)
+    """At or below this, batch placement resumes without waiting for `recovery`. Absent: 82."""
     memory_critical_watermark: int = Field(90, ge=1, le=100)
     """From here, or from the high watermark if that is higher, memory is pressure at once."""
     sustain: int = Field(60, ge=0, le=3600)
-    """Seconds for which use must stay at or above a high watermark."""
+    """Seconds for which harm, starvation or use at a high watermark must last."""
     cooldown: int = Field(20, ge=1, le=86400)
-    """Seconds that the watermarks and `psi` wait after an eviction by any feature."""
+    """Seconds that `eviction` and `psi` wait after an eviction by any feature."""
     max_per_minute: int = Field(10, ge=1, le=1000)
     """The most evictions in any minute, by all features together."""
     grace_period: int | None = Field(None, ge=1, le=86400)
@@ -69,13 +72,17 @@ class Eviction(Section):
     recovery: int = Field(60, ge=1, le=86400)
     """Seconds without pressure after which batch placement resumes."""
 
+    def watermarks(self, resource: Literal["cpu", "memory"]) -> tuple[int, int | None]:
+        """High, and low if it is given."""
+        if resource == "cpu":
+            return self.cpu_high_watermark or CPU_HOLD_PERCENT, self.cpu_low_watermark
+        return self.memory_high_watermark, self.memory_low_watermark
+
     @model_validator(mode="after")
     def _low_is_not_above_high(self) -> Self:
-        for name, low, high in (
-            ("cpu", self.cpu_low_watermark, self.cpu_high_watermark),
-            ("memory", self.memory_low_watermark, self.memory_high_watermark),
-        ):
-            if low > high:
+        for name in ("cpu", "memory"):
+            high, low = self.watermarks(name)
+            if low is not None and low > high:
                 raise ValueError(
                     f"{name}LowWatermark ({low}) must not exceed {name}HighWatermark ({high})"
                 )
