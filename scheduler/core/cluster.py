@@ -3,6 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from kube.selectors import matches
@@ -10,7 +11,7 @@ from scheduler.core.amounts import Amounts, add
 from scheduler.core.enrol import enrol
 from scheduler.core.gangmodel import HyperNode
 from scheduler.core.membership import Membership
-from scheduler.core.model import Node, Peers, Pod, PodTerm
+from scheduler.core.model import Node, Offer, Peers, Pod, PodTerm
 from scheduler.core.queuetree import QueueTree
 from scheduler.core.settings import Settings
 from scheduler.core.table import Column, Table
@@ -51,6 +52,7 @@ class Cluster:
         self.by_drivers: dict[str, dict[str, int]] = {}  # By queue.
 
         self._foreign: dict[str, dict[str, int]] = {}
+        self._offers: dict[str, dict[str, Offer]] = {}  # By node and Lease.
         self._table: Table | None = None
         self._tree: QueueTree | None = None
         self._topology: Topology | None = None
@@ -72,6 +74,8 @@ class Cluster:
                 self.objects[kind][key] = value
             if kind == "Queue":
                 self._tree = None
+            elif kind == "Lease":
+                self._put_offer(key, old, value)
             elif kind == "Namespace":
                 self._peers.clear()
             elif kind == "HyperNode":
@@ -190,10 +194,32 @@ class Cluster:
         else:
             self._table = None
 
+    def _put_offer(self, key: str, old: Offer | None, new: Offer | None) -> None:
+        if old:
+            del self._offers[old.node][key]
+            if not self._offers[old.node]:
+                del self._offers[old.node]
+        if new:
+            self._offers.setdefault(new.node, {})[key] = new
+        if not (old and new and old.terms == new.terms):
+            for offer in filter(None, (old, new)):
+                self._fill_row(offer.node)
+
+    def _on_offer(self, node: Node) -> Node:
+        """The node with no more of each lent resource than its agent's Lease vouches for."""
+        if node.name not in self._offers:
+            return node
+        allocatable = dict(node.allocatable)
+        for offer in self._offers[node.name].values():
+            for resource, amount in offer.amounts:
+                if resource in allocatable:
+                    allocatable[resource] = min(allocatable[resource], amount)
+        return replace(node, allocatable=allocatable)
+
     def _fill_row(self, name: str) -> None:
         if self._table and name in self.nodes:
             used, foreign = self.used.get(name, _NOTHING), self._foreign.get(name, _NOTHING)
-            self._table.set_node(self.nodes[name], used, foreign)
+            self._table.set_node(self._on_offer(self.nodes[name]), used, foreign)
             self._pool = None
 
     def _count(self, pod: Pod, node: str, sign: int) -> None:

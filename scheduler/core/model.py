@@ -203,6 +203,15 @@ class Offer:
     node: str
     resources: tuple[str, ...]
     expires: float
+    duration: float = 0
+    amounts: tuple[tuple[str, int], ...] = ()
+    """What is really on offer. The Node's own figures never fall below what its pods request."""
+    held: tuple[str, ...] = ()
+    """The resources for which the agent has stopped placement."""
+
+    @property
+    def terms(self) -> object:
+        return self.node, self.resources, self.amounts, self.held
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from scheduler.core.table import Mask
 Seats = tuple[tuple[Pod, str], ...]  # Pods, each with its node.
 Seater = Callable[[Pod, Mask], str | None]  # Finds the pod a node among those given.
 
+_LAPSED, _HELD = "the agent's Lease has expired", "the agent has stopped batch placement"
+
 
 class Placer:
     """Lasts for one cycle."""
@@ -23,19 +25,22 @@ class Placer:
         self.cluster = cluster
         self.table = cluster.table
         self.scorer = Scorer(cluster)
-        self._lapsed: dict[str, list[str]] = {}
+        self._closed: dict[tuple[str, str], list[str]] = {}  # Nodes, by resource and cause.
         for offer in cluster.objects["Lease"].values():
-            if isinstance(offer, Offer) and offer.expires <= now:
-                for resource in offer.resources:
-                    self._lapsed.setdefault(resource, []).append(offer.node)
+            if isinstance(offer, Offer):
+                lapsed = offer.expires <= now
+                for resource in offer.resources if lapsed else offer.held:
+                    cause = _LAPSED if lapsed else _HELD
+                    self._closed.setdefault((resource, cause), []).append(offer.node)
         self._suitable: dict[Hashable, Mask] = {}
 
     def fixed_bars(self, pod: Pod) -> Iterator[Bar]:
         """Those that preemption cannot lift."""
         yield from node_bars(self.cluster, pod)
         yield from volumes.reach_bars(self.cluster, pod)
-        if dead := [node for resource in pod.requests for node in self._lapsed.get(resource, ())]:
-            yield Bar("the agent's Lease has expired", self.table.only(dead))
+        for (resource, cause), nodes in self._closed.items():
+            if resource in pod.requests:
+                yield Bar(cause, self.table.only(nodes))
         if self.cluster.avoided:
             yield Bar("the kubelet has just refused a pod", self.table.only(self.cluster.avoided))
 

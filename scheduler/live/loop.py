@@ -158,7 +158,9 @@ class Loop:
         cluster, mirror = self._cluster, self.mirror
         faults = {f"watching {kind}": watch.error for kind, watch in mirror.watches.items()}
         if mirror.listed:
-            if not faults["watching Lease"]:
+            if faults["watching Lease"]:
+                self._offers.note_outage(now)
+            else:
                 mirror.disturbed |= self._offers.check(cluster, now)
             self._save(now)
             verdicts = {k: v for k, v in self._decision.verdicts.items() if k in cluster.waiting}

@@ -127,11 +127,13 @@ class Mirror:
             self._apply_pod(key, value, now)
             return
         old = self.cluster.objects[kind].get(key) if kind == "Lease" else None
-        renewed = old and value and old.expires > now and old.resources == value.resources
+        renewed = old and value and old.expires > now and old.terms == value.terms
         self.dirty |= not renewed
         self.cluster.put(kind, key, value)
         if kind == "Node":
             self.disturbed.add(key)
+        elif kind == "Lease" and value and not renewed:
+            self.disturbed.add(value.node)
 
     def _apply_pod(self, key: str, pod: Pod | None, now: float) -> None:
         old = self._seen.pop(key, None)

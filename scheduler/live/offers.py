@@ -12,7 +12,8 @@ from scheduler.live.notices import Notices
 from scheduler.live.writes import Writes
 
 # After an outage of the API server every Lease looks expired, until the agents have renewed.
-SETTLE_S = 15
+# Each may first sit out two back-offs of 15 s: its watch's and its Lease's.
+SETTLE_S = 40
 _RETRY_S = 5
 
 
@@ -34,8 +35,11 @@ class Offers:
         self._actions = actions
         self._notices = notices
         self._metrics = metrics
-        self._started = started
+        self._since = started  # The API server has been there since then.
         self._tried: dict[str, float] = {}  # By node, while its Lease is expired.
+
+    def note_outage(self, now: float) -> None:
+        self._since = now
 
     def check(self, cluster: Cluster, now: float) -> set[str]:
         """Returns the nodes whose Lease has expired since the last call."""
@@ -43,7 +47,7 @@ class Offers:
         new = expired.keys() - self._tried.keys()
         self._tried = {node: self._tried.get(node, 0) for node in expired}
         for node, offer in expired.items():
-            settled = offer.expires > self._started + _RETRY_S or now > self._started + SETTLE_S
+            settled = offer.expires - offer.duration > self._since or now > self._since + SETTLE_S
             due = settled and now - self._tried[node] >= _RETRY_S
             if due and (amounts := withdrawal(cluster, offer)):
                 self._tried[node] = now

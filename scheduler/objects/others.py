@@ -22,6 +22,7 @@ from scheduler.objects.pods import controller
 from scheduler.objects.rules import node_terms
 
 OFFER_LABEL, OFFER_RESOURCES = "slackwater.io/offer", "slackwater.io/resources"
+OFFER_AMOUNTS, OFFER_HELD = "slackwater.io/offered", "slackwater.io/held"
 OFFER_PREFIX = "slackwater-offer-"
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
@@ -91,7 +92,11 @@ def parse_offer(raw: Any) -> Offer | None:
     metadata, spec = lease.child("metadata"), lease.child("spec")
     if metadata.child("labels").text(OFFER_LABEL) != "true":
         return None
-    names = metadata.child("annotations").text(OFFER_RESOURCES).split(",")
+    annotations = metadata.child("annotations")
+    # No Lease has a say in a node's cpu, memory or pods.
+    resources = tuple(filter(_QUALIFIED.fullmatch, _listed(annotations, OFFER_RESOURCES)))
+    amounts = dict(item.partition("=")[::2] for item in _listed(annotations, OFFER_AMOUNTS))
+    duration = spec.integer("leaseDurationSeconds", default=0)
     # renewTime is by the agent's clock. The server stamps each write with its own, to the second.
     stamps = [
         stamp + 1
@@ -102,7 +107,18 @@ def parse_offer(raw: Any) -> Offer | None:
     renewed = max(stamps, default=timestamp(spec, "renewTime") or 0)
     return Offer(
         node=spec.text("holderIdentity") or metadata.text("name").removeprefix(OFFER_PREFIX),
-        # No Lease can have a node's cpu, memory or pods withdrawn.
-        resources=tuple(name.strip() for name in names if _QUALIFIED.fullmatch(name.strip())),
-        expires=renewed + spec.integer("leaseDurationSeconds", default=0),
+        resources=resources,
+        expires=renewed + duration,
+        duration=duration,
+        amounts=tuple((name, _offered(amounts[name])) for name in resources if name in amounts),
+        held=tuple(name for name in _listed(annotations, OFFER_HELD) if name in resources),
     )
+
+
+def _listed(annotations: Fields, key: str) -> list[str]:
+    return [item.strip() for item in annotations.text(key).split(",")]
+
+
+def _offered(text: str) -> int:
+    """What cannot be read is not on offer."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else 0

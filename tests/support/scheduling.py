@@ -94,7 +94,9 @@ def thing(kind, key, *, labels=None, **fields):
     return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **fields}
 
 
-def offer_lease(node_name, *, renewed, duration_s=60, namespace="slackwater", resources=BATCH_CPU):
+def offer_lease(
+    node_name, *, renewed, duration_s=60, namespace="slackwater", resources=BATCH_CPU, **terms
+):
     spec = {
         "holderIdentity": node_name,
         "leaseDurationSeconds": duration_s,
@@ -102,7 +104,8 @@ def offer_lease(node_name, *, renewed, duration_s=60, namespace="slackwater", re
     }
     lease = thing("Lease", f"{namespace}/slackwater-offer-{node_name}", spec=spec)
     lease["metadata"]["labels"] = {"slackwater.io/offer": "true"}
-    lease["metadata"]["annotations"] = {"slackwater.io/resources": resources}
+    terms["resources"] = resources
+    lease["metadata"]["annotations"] = {f"slackwater.io/{key}": terms[key] for key in terms}
     return lease | {"apiVersion": "coordination.k8s.io/v1"}
 
 

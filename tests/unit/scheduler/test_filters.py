@@ -300,3 +300,34 @@ def test_an_expired_lease_bars_only_what_that_agent_lent():
     leases = [offer_lease("dead", renewed=NOW - 61), offer_lease("live", renewed=NOW - 59)]
     assert allowed(nodes, leases, pod("job", more={BATCH_CPU: 1})) == "live other"
     assert allowed(nodes, leases, pod("job")) == "dead live other"
+
+
+def test_a_held_node_gets_no_pod_that_asks_for_what_is_held():
+    other = "kubernetes.io/batch-memory"
+    nodes = [node(name, more={BATCH_CPU: 4000, other: 4000}) for name in ("held", "open")]
+    lease = offer_lease("held", renewed=NOW, resources=f"{BATCH_CPU},{other}", held=f"{other},cpu")
+    assert allowed(nodes, lease, pod("job", more={BATCH_CPU: 1, other: 1})) == "open"
+    assert allowed(nodes, lease, pod("job", more={BATCH_CPU: 1})) == "held open"
+
+
+@pytest.mark.parametrize(
+    ("offered", "nodes"),
+    [
+        (f"{BATCH_CPU}=1000", "lent"),
+        (f"{BATCH_CPU}=999", ""),
+        (f"{BATCH_CPU}=junk", ""),
+        (f"cpu=0,{BATCH_CPU}=1000", "lent"),
+        ("", "lent"),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_no_more_is_spent_than_the_lease_vouches_for(offered, nodes, order):
+    lease = offer_lease("lent", renewed=NOW, resources=f"cpu,{BATCH_CPU}", offered=offered)
+    objects = [node("lent", more={BATCH_CPU: 4000}), lease][::order]
+    assert allowed(objects, pod("job", more={BATCH_CPU: 1000})) == nodes
+
+
+def test_a_lease_cannot_raise_what_the_node_says():
+    lease = offer_lease("lent", renewed=NOW, offered=f"{BATCH_CPU}=9000")
+    lent = node("lent", more={BATCH_CPU: 4000})
+    assert allowed(lent, lease, pod("job", more={BATCH_CPU: 4001})) == ""
