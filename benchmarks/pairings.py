@@ -2,11 +2,9 @@
 
 import argparse
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import Any
 
 from benchmarks import harness
 from cgroupfs.kubelet import Qos
@@ -28,30 +26,21 @@ class Pairing:
     online: Qos
     offline: Qos
     bystander: bool = False  # A sleeping online Burstable pod keeps that tier's weight up.
-    raised: bool = False  # With preemption.raiseOnlineBestEffort.
 
     def __str__(self) -> str:
-        return (
-            f"{self.online}/{self.offline}{'+bystander' * self.bystander}{'+raise' * self.raised}"
-        )
+        return f"{self.online}/{self.offline}{'+bystander' * self.bystander}"
 
     def experiment(self, base: Experiment) -> Experiment:
-        settings: Mapping[str, Any] = base.settings
-        if self.raised:
-            preemption = {**settings.get("preemption", {}), "raiseOnlineBestEffort": True}
-            settings = {**settings, "preemption": preemption}
         return replace(
             base,
             online=replace(base.online, qos=self.online),
             offline=replace(base.offline, qos=self.offline),
             bystanders=[Pod("bystander", "Burstable")] if self.bystander else [],
-            settings=settings,
         )
 
 
 PAIRINGS = [
     *(Pairing(online, offline) for online, offline in product(TIERS, TIERS)),
-    Pairing("BestEffort", "BestEffort", raised=True),
     Pairing("Guaranteed", "Burstable", bystander=True),
     Pairing("BestEffort", "Burstable", bystander=True),
 ]

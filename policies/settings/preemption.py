@@ -9,7 +9,7 @@ from policies.settings.network import Net
 class Preemption(Section):
     resource: tuple[Literal["cpu", "memory", "net"], ...] = Field(("cpu", "memory"), min_length=1)
     """The resources in which online work goes first."""
-    raise_online_best_effort: bool = False
+    raise_online_best_effort: bool = True
     """Raise the CPU weight of online BestEffort pods while offline ones share their tier."""
     net: Net | None = None
     """Rates for the resource `net`."""

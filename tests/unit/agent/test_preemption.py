@@ -201,20 +201,21 @@ def test_best_effort_tier_is_raised_only_while_it_holds_no_offline_pod(fs):
     assert rig.read(TIERS["BestEffort"], "cpu.shares") == "2"
     weak = rig.feature("preemption.cpu")["weakPairings"]
     assert [(p["online"], p["offline"]) for p in weak if p["present"]] == [
-        ("BestEffort", "Burstable"),
-        ("BestEffort", "BestEffort"),
+        ("BestEffort", "Burstable")
     ]
     assert all(pairing["remedy"] for pairing in weak)
 
 
-@pytest.mark.parametrize(("asked", "shares"), [(False, "2"), (True, "128")])
-def test_online_best_effort_pod_is_raised_only_on_request(fs, asked, shares):
-    rig = Rig(fs, "v1", {"preemption": {"raiseOnlineBestEffort": asked}})
+@pytest.mark.parametrize(
+    ("settings", "shares"), [({}, "128"), ({"raiseOnlineBestEffort": False}, "2")]
+)
+def test_online_best_effort_pod_is_raised_unless_that_is_turned_off(fs, settings, shares):
+    rig = Rig(fs, "v1", {"preemption": settings})
     rig.add_pod("proxy", qos="BestEffort")
     rig.add_pod("filler", qos="BestEffort", annotations=OFFLINE)
     rig.tick()
     assert rig.read("proxy", "cpu.shares") == shares
-    assert any("raiseOnlineBestEffort" in problem for problem in rig.problems()) != asked
+    assert any("raiseOnlineBestEffort" in problem for problem in rig.problems()) == bool(settings)
 
 
 def test_meaningless_marker_costs_that_pod_alone_and_one_event(fs):

@@ -21,7 +21,7 @@ def cpu_feature(report):
 
 
 @pytest.mark.parametrize(
-    ("flavour", "support", "weak"), [("openeuler", "native", 0), ("v2", "fallback", 4)]
+    ("flavour", "support", "weak"), [("openeuler", "native", 0), ("v2", "fallback", 3)]
 )
 def test_weak_pairings_are_named_with_a_remedy_and_nothing_is_written(
     fs, capsys, flavour, support, weak
