@@ -9,6 +9,7 @@ from agent.actions.link import Link
 from agent.checks import Finding, check
 from agent.config.load import Loaded
 from agent.drift import Drift
+from agent.harm import HarmMeter
 from agent.inventory import Inventory
 from agent.journal import Journal
 from agent.merge import Claim, entangled, merge
@@ -28,6 +29,7 @@ from policies.view import NodeObject, NodeView
 
 ACTIONS_S = 0.95  # A loop that ticks faster need not take the offer and evictions along.
 RESCAN_S = 60  # How long directory listings and node-wide probes are trusted.
+LIMITS = "resources"  # The feature that limits batch pods.
 
 
 class Engine:
@@ -56,6 +58,7 @@ class Engine:
         link = link or Link()
         self.inventory.batch_resources = link.names
         self.actions = Actions(link, node, reporter, state_dir, dry_run=dry_run)
+        self.harm = HarmMeter()
         self.runners: dict[str, Runner] = {}
         self.claims: dict[Target, Claim] = {}
         self.pods: PodSet | None = None
@@ -84,19 +87,33 @@ class Engine:
             keep = runner is not None and runner.settings == settings
             self.runners[feature.name] = runner if runner and keep else Runner(feature, settings)
         self._features = {name: runner.settings for name, runner in self.runners.items()}
+        self.harm.configure(self.runners)
         self._full_s = 0.0
 
     @property
     def blocker(self) -> str | None:
-        """Why nothing new can be protected, if that is so."""
+        """Why the agent is not ready, if that is so."""
+        return self._obstacle or self.actions.blocker
+
+    @property
+    def _obstacle(self) -> str | None:
+        """Why nothing new can be protected."""
         blocking = (str(finding) for finding in self._findings if finding.blocks)
-        parts = (self.writer.journal_error, self.inventory.blocker, self.actions.blocker)
+        parts = (self.writer.journal_error, self.inventory.blocker)
         return next(filter(None, (*blocking, *parts)), None)
+
+    @property
+    def _unlimited(self) -> str | None:
+        """Why a new batch pod would not be held to its limits."""
+        runner, faults = self.runners.get(LIMITS), self.writer.faults.values()
+        failed = (f.message for f in faults if f.feature == LIMITS and not f.of_the_value)
+        return self._obstacle or (runner and runner.crash) or next(failed, None)
 
     def due_s(self) -> float:
         """When the next pass is needed, if nothing happens before."""
         times = [self._full_s, self.inventory.retry_at_s, self._drift.due_s]
         times += [runner.due_s for runner in self.runners.values()]
+        times.append(self.harm.due_s if self.pods is not None else None)
         return min(time_s for time_s in times if time_s is not None)
 
     def known_pods(self) -> PodSet | None:
@@ -127,7 +144,7 @@ class Engine:
         if pods is not None or not self._file.needs_labels:
             for name in self.actions.woken() & self.runners.keys():
                 self.runners[name].due_s = 0
-            view = self._view(now_s, readings)
+            view = self.harm.added_to(self._view(now_s, readings))
             if moved and pods is not None:
                 whole = self.inventory.knows_every_pod
                 self._declared = dict(declared(view, self.journal.entries, tiers=whole))
@@ -169,7 +186,9 @@ class Engine:
             features=self._features,
             cgroup_versions=self.node.cgroup_versions,
             ledger=self.actions.ledger(
-                pods_current=self.pods is not None and not self.source.error
+                pods_known=self.pods is not None,
+                pods_current=self.pods is not None and not self.source.error,
+                every_pod_known=self.inventory.knows_every_pod,
             ),
         )
 
@@ -203,7 +222,7 @@ class Engine:
         if act or not runners or view.now_s - self._acted_s >= ACTIONS_S:
             self._acted_s, self._untold = view.now_s, True
             decisions = {name: runner.decision for name, runner in self.runners.items()}
-            self.actions.run(view, self.loaded.config, self.pods, decisions)
+            self.actions.run(view, self.loaded.config, self.pods, decisions, self._unlimited)
         if afresh or changed:
             due |= self._merge(view, None if afresh else entangled(changed), moved=moved)
         return due
@@ -251,6 +270,7 @@ class Engine:
             ("workloads", self._watcher.error),
             ("journal", self.journal.damage),
             ("journal", self.writer.journal_error),
+            ("harm", self.harm.error),
             ("events", self.reporter.events_error),
             *(("node", str(finding)) for finding in self._findings),
         )

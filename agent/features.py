@@ -52,7 +52,7 @@ FEATURES = (
     Feature("ioLimit", None, "io_limit:IoLimit"),
     Feature("overSubscription", "overSubscription", "offer:BatchOffer", label=OVERSUBSCRIPTION),
     Feature("resources", None, "batch_limits:BatchLimits", label=None),
-    Feature("eviction", "eviction", "watermarks:Watermarks", label=OVERSUBSCRIPTION),
+    Feature("eviction", "eviction", "eviction:EvictionByNeed", label=OVERSUBSCRIPTION),
     Feature("psi", "psi", "pressure_evict:PressureEvict"),
     Feature("cpuevict", "cpuevict", "usage_evict:CpuEviction"),
     Feature("memoryevict", "memoryevict", "usage_evict:MemoryEviction"),
@@ -110,6 +110,8 @@ def select(
         names = _expand([PREEMPTION] if listed is None else listed, resources)
         if flag is not None:
             names &= _allowed(flag, ("cpu", "memory", "net"))
+    if "overSubscription" in names:  # What is lent is always limited.
+        names.add("resources")
     return tuple(feature for feature in FEATURES if feature.name in names)
 
 

@@ -1,6 +1,6 @@
 """Prometheus metrics, computed when scraped. No label names a pod, so their number is fixed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,6 +26,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._of_the_loop()
         yield from self._of_the_node()
+        yield from self._of_harm()
         yield from of_actions(self._engine.actions)
 
     def _of_the_loop(self) -> Iterator[Metric]:
@@ -75,6 +76,22 @@ class Metrics(Collector):
         yield _gauge("feature", "Enabled features.", support, "feature", "support")
         yield _gauge("weak_pairings", "Weak pairings now on the node.", weak, "feature")
         yield _gauge("loop", "A loop's inputs and decisions.", figures, "feature", "figure")
+
+    def _of_harm(self) -> Iterator[Metric]:
+        ratios = defaultdict(list)
+        for waits in self._engine.harm.latest.waits.values():
+            for resource, wait in waits.items():
+                ratios[resource].append(wait.percent / 100)
+        for name, text, combine in (
+            ("max", "The longest that an online workload waits, as a share of the time.", max),
+            ("mean", "The same, as the mean over the online workloads.", _mean),
+        ):
+            values = {(resource,): round(combine(each), 4) for resource, each in ratios.items()}
+            yield _gauge(f"online_wait_{name}_ratio", text, values, "resource")
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)
 
 
 def _gauge(name: str, text: str, values: Mapping[Any, float], *labels: str) -> Metric:

@@ -51,10 +51,7 @@ class Runner:
         if interval_s is None:
             self.due_s = math.inf
         elif due:
-            # On a common grid, so that loops share their wake-ups and their readings.
-            self.due_s = (view.now_s // interval_s + 1) * interval_s
-            if self.due_s - view.now_s < interval_s / 2:
-                self.due_s += interval_s
+            self.due_s = view.next_step_s(interval_s)
             before, self._state = self._state, self._policy.step(view, self._state)
             due = self.crash is not None or self._policy.is_news(before, self._state)
         if due or decide or self.decision is None:

@@ -10,6 +10,7 @@ from host.errors import RunError
 
 LOCK = "lock"
 ADDRESS = "address"  # HOST:PORT of the running agent's listener.
+LEAST_FREE_BYTES = 4 << 20  # Several times a large node's journal, which is replaced whole.
 
 
 @contextmanager
@@ -42,6 +43,21 @@ def replace(path: Path, data: bytes) -> None:
     with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(data)
     os.replace(draft, path)
+
+
+def lack_of_room(state_dir: Path) -> str | None:
+    """Why a file could soon not be saved there. It writes nothing, so no disk can stall it."""
+    try:
+        disk = os.statvfs(state_dir)
+    except OSError as error:
+        return f"cannot use the state directory {state_dir}: {error.strerror}"
+    if disk.f_flag & os.ST_RDONLY:
+        return f"the state directory {state_dir} is read-only"
+    # A file system without a fixed number of blocks or inodes reports none. Root has a reserve.
+    free_bytes = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+    if (disk.f_blocks and free_bytes < LEAST_FREE_BYTES) or (disk.f_files and not disk.f_ffree):
+        return f"the disk of the state directory {state_dir} is nearly full"
+    return None
 
 
 def set_aside(path: Path) -> Path:

@@ -48,6 +48,10 @@ def describe(engine: Engine) -> dict[str, Any]:
                 "reason": workload.class_reason,
                 "qos": workload.qos,
                 "cgroup": workload.cgroup,
+                "wait": {
+                    resource: {"percent": wait.percent, "ownLimitPercent": wait.own_percent}
+                    for resource, wait in engine.harm.latest.waits.get(workload.cgroup, {}).items()
+                },
                 "settings": settings.get(workload.cgroup, []),
             }
             for workload in engine.inventory.workloads

@@ -44,6 +44,8 @@ class Fault:
     message: str
     permanent: bool = False
     """The kernel cannot undo this, so trying again is no use."""
+    of_the_value: bool = False
+    """The kernel refused this value for this cgroup, which says nothing of any other."""
 
 
 class Writer:
@@ -251,11 +253,14 @@ class Writer:
         message = f"cannot {verb} {target}: {error}"
         if isinstance(error, OSError) and (remedy := driver.remedy(target, error)):
             message += f"; {remedy}"
+        of_the_value = getattr(error, "errno", None) in (errno.EINVAL, errno.EBUSY, errno.ERANGE)
         if claim is not None:
             owner = claim.want.workload.key if claim.want.workload else ""
-            self.faults[target] = Fault(claim.feature, owner, message)
+            self.faults[target] = Fault(claim.feature, owner, message, of_the_value=of_the_value)
         elif entry is not None:
-            self.faults[target] = Fault(entry.feature, entry.workload, message)
+            self.faults[target] = Fault(
+                entry.feature, entry.workload, message, of_the_value=of_the_value
+            )
 
     def _save(self) -> None:
         try:

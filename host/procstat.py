@@ -2,7 +2,9 @@
 
 import re
 
-_MEMINFO = re.compile(r"^(MemTotal|MemAvailable):\s+(\d+) kB", re.MULTILINE)
+_MEMINFO = re.compile(
+    r"^(MemTotal|MemAvailable|Hugetlb|HugePages_Total|Hugepagesize):\s+(\d+)( kB|$)", re.MULTILINE
+)
 
 
 def parse_stat(text: str) -> tuple[int, int, int]:
@@ -16,9 +18,15 @@ def parse_stat(text: str) -> tuple[int, int, int]:
     return total - sum(ticks[3:5]), total, cpus
 
 
-def parse_meminfo(text: str) -> tuple[int, int]:
-    """Total and available bytes."""
-    sizes = {name: int(kib) << 10 for name, kib in _MEMINFO.findall(text)}
-    if len(sizes) < 2 or not sizes["MemTotal"] or sizes["MemAvailable"] > sizes["MemTotal"]:
+def parse_meminfo(text: str) -> tuple[int, int, int]:
+    """Bytes of ordinary memory, of that which is available, and of the huge-page pools.
+
+    MemTotal includes the pools, which ordinary allocations can never use.
+    """
+    sizes = {name: int(n) << (10 if unit else 0) for name, n, unit in _MEMINFO.findall(text)}
+    # Before Linux 4.16 only the pool of the default page size is shown.
+    pools = sizes.get("Hugetlb", sizes.get("HugePages_Total", 0) * sizes.get("Hugepagesize", 0))
+    total, available = sizes.get("MemTotal", 0) - pools, sizes.get("MemAvailable")
+    if available is None or total <= 0 or available > total:
         raise ValueError("/proc/meminfo has no usable MemTotal and MemAvailable")
-    return sizes["MemTotal"], sizes["MemAvailable"]
+    return total, available, pools

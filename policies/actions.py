@@ -11,6 +11,8 @@ from policies.workload import Workload
 Lent = Literal["cpu", "memory"]
 Resource = Literal["cpu", "memory", "io"]
 """Counted in millicores, bytes, and bytes a second."""
+Cause = Literal["use", "critical", "harm", "starvation"]
+"""What tells of a shortage: use at a threshold or the critical one, or who waits."""
 
 
 class BatchNames(NamedTuple):
@@ -22,7 +24,7 @@ class BatchNames(NamedTuple):
 
 
 class History(NamedTuple):
-    """Non-batch use of one resource: the peak of each slot, in percent of the node."""
+    """The use of one resource that must be protected: each slot's peak, in percent of the node."""
 
     size: int
     """The node's, in the resource's unit."""
@@ -40,6 +42,8 @@ class Offer:
     """After this the readings are stale, and the offer is withdrawn."""
     history: Mapping[Lent, History] = field(default_factory=dict)
     """To be kept for the next agent."""
+    holds: Mapping[Lent, str] = field(default_factory=dict)
+    """Why no more of a resource may be lent, whatever its amount."""
 
 
 class Use(NamedTuple):
@@ -51,13 +55,18 @@ class Use(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Pressure:
-    """Stops batch placement, and asks for evictions."""
+    """Stops the placement of batch pods that request this resource, and asks for evictions."""
 
     resource: Resource
+    cause: Cause = "use"
     reason: str
+    felt: str = ""
+    """Who feels it, where the reason names nobody."""
     measured_s: float
     need: int | None
     """How much must be freed. None: there is no telling, so one victim at a time."""
+    enough: int | None = None
+    """The part of the need that would end the pressure, where the rest is a margin."""
     uses: Sequence[Use]
     """The offline workloads whose use is known."""
     cooldown_s: int | None = None
@@ -69,6 +78,7 @@ class Calm:
     """This feature's pressure is so far gone that placement need not wait any longer."""
 
     resource: Resource
+    cause: Cause
 
 
 @dataclass(frozen=True)
@@ -90,7 +100,11 @@ class Ledger:
     time_s: float = 0.0
     """Since the epoch. Only for what outlives a boot."""
     without_api: bool = False
+    pods_known: bool = True
+    """They have been listed once, and may be out of date."""
     pods_current: bool = True
+    every_pod_known: bool = True
+    """Each pod cgroup on the node is some workload's."""
     history: Mapping[Lent, History] = field(default_factory=dict)
     alarms: frozenset[Resource] = frozenset()
     """Those that rang since the last pass."""

@@ -13,6 +13,9 @@ from policies.workload import Container, Workload
 MAX_QUOTA_US = 2**44 - 1  # The kernel refuses more.
 MAX_MEMORY_BYTES = 2**62
 LEAST_MEMORY_BYTES = 4 << 20  # With less, the runtime cannot even start a container.
+# The API server stores 2000m as 2, so CPUs that were written for millicores show only in how small
+# the number is. Few containers ask for less than this on purpose.
+LEAST_LIKELY_MILLICORES = {"request": 10, "limit": 50}
 
 Amount = Callable[[Container], int]
 
@@ -53,18 +56,19 @@ def _faults(container: Container, names: BatchNames) -> Iterator[str]:
     """Kubernetes accepts these for a kubernetes.io name, and they never mean what was intended."""
     for kind, amounts in (("request", container.requests), ("limit", container.limits)):
         cpu = amounts.get(names.cpu, 0)
-        if cpu != int(cpu):
+        if cpu != int(cpu) or 0 < cpu < LEAST_LIKELY_MILLICORES[kind]:
             yield (
                 f"container {container.name}: the {names.cpu} {kind} {float(cpu):g} counts as "
                 f"{math.ceil(cpu)}m of a CPU, because the unit is already millicores; "
                 f"for {float(cpu):g} CPUs write {math.ceil(cpu * 1000)}"
             )
-    memory = container.limits.get(names.memory, 0)
-    if 0 < memory < LEAST_MEMORY_BYTES:
-        yield (
-            f"container {container.name}: the {names.memory} limit is {float(memory):g} bytes, "
-            "and 4Mi is used instead; write a unit, as in 512Mi"
-        )
+        memory = amounts.get(names.memory, 0)
+        if 0 < memory < LEAST_MEMORY_BYTES:
+            instead = ", and 4Mi is used instead" if kind == "limit" else ""
+            yield (
+                f"container {container.name}: the {names.memory} {kind} is {float(memory):g} "
+                f"bytes{instead}; write a unit, as in 512Mi"
+            )
 
 
 class _Pod:

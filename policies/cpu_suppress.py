@@ -1,21 +1,19 @@
 """cpuSuppress: one CPU budget for offline work, which follows what everything else uses."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, MIN_QUOTA_US, Target
+from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, Target
 from cgroupfs.spelling import UNLIMITED
-from policies.policy import Decision, Policy, Problem, Support, Want
-from policies.quotas import quota_support
+from policies.policy import Decision, Policy, Problem, Support
+from policies.quotas import cap, capped_groups, quota_support
 from policies.settings.cpu import CpuSuppress
-from policies.shares import ceiling, held, split, steady
+from policies.shares import ceiling, split, steady
 from policies.usage import CPU_USED_US, NODE_CPU, NodeCpu
 from policies.view import NodeView
-from policies.workload import Workload
 
 HEADROOM_MILLICORES = 20
 REASON = "its share of the CPU that online work leaves"
-_SPAN = (MIN_QUOTA_US, 2**44 - 1)
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Suppress(Policy[CpuSuppress, State]):
         state, cpu = state or State(), view.readings.measure(NODE_CPU)
         if cpu is None:
             return replace(state, blind=True)
-        groups = [group for _, group in _capped(view)]
+        groups = [group for _, group in capped_groups(view)]
         counters_us, use = {}, {}
         for group in groups:
             use[group] = state.use.get(group, 0)  # A failed reading holds.
@@ -75,7 +73,7 @@ class Suppress(Policy[CpuSuppress, State]):
         return replace(state, shares=steady(state.shares, _split(view, state, groups), tolerance))
 
     def decide(self, view: NodeView, state: State | None) -> Decision:
-        state, capped = state or State(), list(_capped(view))
+        state, capped = state or State(), list(capped_groups(view))
         problems = [
             Problem("cannot read its CPU use or quota; its last share is held", workload)
             for workload, group in capped
@@ -86,7 +84,9 @@ class Suppress(Policy[CpuSuppress, State]):
         shares = state.shares
         if state.budget is not None and any(group not in shares for _, group in capped):
             shares = _split(view, state, [group for _, group in capped])
-        wants = [want for w, group in capped for want in _cap(view, w, group, shares.get(group))]
+        wants = [
+            want for w, group in capped for want in cap(view, w, group, shares.get(group), REASON)
+        ]
         if state.budget is None or state.online is None:
             return Decision(wants, problems, "holding: measuring the node")
         summary = (
@@ -101,15 +101,6 @@ class Suppress(Policy[CpuSuppress, State]):
         return Decision(wants, problems, summary, figures)
 
 
-def _capped(view: NodeView) -> Iterator[tuple[Workload, str]]:
-    """On v1 the containers: there a pod's quota below a new container's stops it from starting."""
-    for workload in view.offline:
-        if view.cgroup_versions.get("cpu") == 2:
-            yield workload, workload.cgroup
-        else:
-            yield from ((workload, each.cgroup) for each in workload.containers if each.cgroup)
-
-
 def _split(view: NodeView, state: State, groups: list[str]) -> dict[str, int]:
     demands, ceilings = {}, {}
     for group in groups:
@@ -121,31 +112,3 @@ def _split(view: NodeView, state: State, groups: list[str]) -> dict[str, int]:
         limited = isinstance(period_us, int) and period_us > 0 and limit_us != UNLIMITED
         ceilings[group] = -(-limit_us * 1000 // int(period_us or 1)) if limited else UNLIMITED
     return split(state.budget or 0, demands, ceilings)
-
-
-def _cap(view: NodeView, workload: Workload, group: str, millicores: int | None) -> Iterator[Want]:
-    v1 = view.cgroup_versions.get("cpu") != 2
-    for inner in workload.within(group) if v1 else (group,):
-        target = Target(CPU_QUOTA_US, inner)
-        limit_us = ceiling(view, target)
-        if inner != group and limit_us == UNLIMITED:
-            continue  # v1 needs only the limited ones lowered before their parent.
-        period_us = view.readings.value(Target(CPU_PERIOD_US, inner))
-        if millicores is None or not isinstance(period_us, int):
-            quota_us = held(view, target)
-        else:
-            quota_us = max(millicores * period_us // 1000, MIN_QUOTA_US)
-            if v1 and limit_us == UNLIMITED and quota_us >= _above_us(view, inner, period_us):
-                continue  # Its ancestors hold it below that already, and v1 would refuse.
-        if quota_us is not None and quota_us < limit_us:
-            yield Want(target, quota_us, REASON, workload, _SPAN)
-
-
-def _above_us(view: NodeView, group: str, period_us: int) -> int:
-    """The nearest limited ancestor's quota, in this period."""
-    while group := group.rpartition("/")[0]:
-        quota_us = view.readings.value(Target(CPU_QUOTA_US, group))
-        if isinstance(quota_us, int) and quota_us != UNLIMITED:
-            own_period_us = view.readings.value(Target(CPU_PERIOD_US, group))
-            return quota_us * period_us // int(own_period_us or period_us)
-    return UNLIMITED

@@ -1,4 +1,8 @@
-"""What everything but batch work uses: online workloads, the system, and CPUs set aside."""
+"""The node's use, split into what must be protected and offline work that is outside the offer.
+
+Online workloads, the system and CPUs set aside must be protected. What batch requests cover is in
+neither part, since the scheduler has already taken that from the offer.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,73 +11,141 @@ from policies.metering import Load, Meter, cpu_load, memory_load, read_meter
 from policies.stalls import CPUSET_SIZE, HELD_BYTES
 from policies.usage import CPU_USED_US, NODE_CPU, NodeCpu
 from policies.view import NodeView
+from policies.workload import Workload
 
-# The node and its cgroups are counted apart, so batch use may pass the node's by a little.
+# The node and its cgroups are counted apart, so offline use may pass the node's by a little.
 TOLERANCE = 0.1
+
+
+class Split(NamedTuple):
+    protected: Load
+    offline: int
+
+    @property
+    def offline_percent(self) -> float:
+        return min(100 * self.offline / self.protected.size, 100 - self.protected.percent)
 
 
 class CpuSample(NamedTuple):
     node: NodeCpu | None
-    batch: Meter
-    pinned: Meter
-    busy: Load | None
-    """Non-batch use."""
-    idle_pinned_millicores: int = 0
+    offline: Meter
+    tiers: Meter
+    """The `besteffort` cgroups. Unlike a batch pod's, their counters outlive it."""
+    tier_mates: Meter
+    """The online pods in those."""
+    busy: Load | None = None
+    """Use by all but offline work."""
 
     @property
-    def load(self) -> Load | None:
-        if self.busy is None:
-            return None
-        used, size = self.busy
-        return Load(min(used + self.idle_pinned_millicores, size), size)
+    def at_s(self) -> float:
+        return self.offline.at_s
 
 
 def sample_cpu(view: NodeView, earlier: CpuSample | None) -> CpuSample:
-    node = view.readings.measure(NODE_CPU)
-    groups = _borrowers(view, view.ledger.names.cpu)
-    batch = read_meter(view, CPU_USED_US, groups, earlier.batch if earlier else None)
-    exclusive = dict(_exclusive_cpus(view, node.cpus if node else 0))
-    pinned = read_meter(view, CPU_USED_US, exclusive, earlier.pinned if earlier else None)
-    total = cpu_load(earlier.node if earlier else None, node)
-    if earlier is None or total is None or batch.at_s <= earlier.batch.at_s:
-        return CpuSample(node, batch, pinned, None)
-    born_us = sum(n or 0 for group, n in batch.counts.items() if group not in earlier.batch.counts)
-    borrowed = (sum(batch.rates.values()) + born_us / (batch.at_s - earlier.batch.at_s)) / 1000
-    busy = _less(total, borrowed)
-    # A pod that ended took its counter with it. It used between nothing and its last rate, and
-    # the likeliest figure in that range is the one that leaves everyone else's use unchanged.
-    ended = sum(rate for group, rate in earlier.batch.rates.items() if group not in batch.rates)
-    if busy and earlier.busy and ended:
-        least = busy.used - round(ended / 1000)
-        busy = Load(min(max(earlier.busy.used, least), busy.used), busy.size)
-    idle = sum(max(n * 1000 - pinned.rates.get(g, 0) / 1000, 0) for g, n in exclusive.items())
-    return CpuSample(node, batch, pinned, busy, round(idle))
+    tiers = {workload.parent for workload in view.offline if workload.qos == "BestEffort"}
+    tiers.update(earlier.tiers.counts if earlier else ())
+    mates = (workload.cgroup for workload in view.online if workload.parent in tiers)
+    offline = (workload.cgroup for workload in view.offline)
+    sample = CpuSample(
+        view.readings.measure(NODE_CPU),
+        read_meter(view, CPU_USED_US, offline, earlier.offline if earlier else None),
+        read_meter(view, CPU_USED_US, tiers, earlier.tiers if earlier else None),
+        read_meter(view, CPU_USED_US, mates, earlier.tier_mates if earlier else None),
+    )
+    total = cpu_load(earlier.node if earlier else None, sample.node)
+    if earlier is None or total is None or sample.at_s <= earlier.at_s:
+        return sample
+    busy = _less(total, sum(_millicores(sample.offline, earlier.offline).values()))
+    if busy is None:
+        return sample
+    # A pod that ended took its counter with it.
+    ended = _ended_in_tiers(view, sample, earlier)
+    unseen = sum(
+        rate / 1000
+        for group, rate in earlier.offline.rates.items()
+        if group not in sample.offline.counts and group.rpartition("/")[0] not in ended
+    )
+    used = max(busy.used - round(sum(ended.values())), 0)
+    if earlier.busy and unseen:
+        # It used between nothing and its last rate, and the likeliest figure in that range is the
+        # one that leaves everyone else's use unchanged.
+        used = min(max(earlier.busy.used, used - round(unseen)), used)
+    return sample._replace(busy=Load(used, busy.size))
 
 
-def sample_memory(view: NodeView) -> Load | None:
-    """A batch pod that cannot be read counts as non-batch, which errs towards lending less."""
-    total = memory_load(view)
-    groups = _borrowers(view, view.ledger.names.memory)
-    return total and _less(total, sum(view.readings.measure(HELD_BYTES, g) or 0 for g in groups))
+def _millicores(meter: Meter, earlier: Meter) -> dict[str, float]:
+    """All that a new cgroup has used, it has used since the earlier reading."""
+    span_s = meter.at_s - earlier.at_s
+    born = {g: n / span_s for g, n in meter.counts.items() if n and g not in earlier.counts}
+    return {group: rate / 1000 for group, rate in {**born, **meter.rates}.items()}
 
 
-def _less(total: Load, borrowed: float) -> Load | None:
-    if borrowed > total.used + TOLERANCE * total.size:
+def _ended_in_tiers(view: NodeView, now: CpuSample, earlier: CpuSample) -> dict[str, float]:
+    """What each tier used beyond its present pods, where that can only be offline pods' doing."""
+    mates = now.tier_mates
+    if not view.ledger.every_pod_known or mates.rates.keys() != {
+        *mates.counts,
+        *earlier.tier_mates.counts,
+    }:
+        return {}
+    present = _millicores(now.offline, earlier.offline) | _millicores(mates, earlier.tier_mates)
+    return {
+        tier: max(rate / 1000 - sum(n for g, n in present.items() if g.startswith(f"{tier}/")), 0)
+        for tier, rate in now.tiers.rates.items()
+    }
+
+
+class Pinned(NamedTuple):
+    """CPUs that the kubelet's static policy has given to one container, and that it leaves idle."""
+
+    meter: Meter
+    online_millicores: int
+    offline_millicores: int
+
+
+def sample_pinned(view: NodeView, earlier: Pinned | None) -> Pinned:
+    exclusive = list(_exclusive_cpus(view))
+    groups = (group for _, group, _ in exclusive)
+    meter = read_meter(view, CPU_USED_US, groups, earlier.meter if earlier else None)
+    idle = {False: 0.0, True: 0.0}
+    for workload, group, cpus in exclusive:
+        idle[workload.offline] += max(cpus * 1000 - meter.rates.get(group, 0) / 1000, 0)
+    return Pinned(meter, round(idle[False]), round(idle[True]))
+
+
+def split_cpu(view: NodeView, sample: CpuSample, pinned: Pinned) -> Split | None:
+    """Batch pods may burst past their requests at no cost to the offer: they yield at once."""
+    if sample.busy is None:
         return None
-    return Load(max(total.used - round(borrowed), 0), total.size)
+    used, size = sample.busy
+    others = (w.cgroup for w in view.offline if not w.requests.get(view.ledger.names.cpu))
+    offline = round(sum(sample.offline.rates.get(group, 0) for group in others) / 1000)
+    protected = Load(min(used + pinned.online_millicores, size), size)
+    return Split(protected, offline + pinned.offline_millicores)
 
 
-def _borrowers(view: NodeView, name: str) -> list[str]:
-    """Offline work that requests no batch resource takes nothing from the offer, so it counts."""
-    return [workload.cgroup for workload in view.offline if workload.requests.get(name)]
+def split_memory(view: NodeView) -> Split | None:
+    """An offline pod that cannot be read counts as protected, which errs towards lending less."""
+    total, name = memory_load(view), view.ledger.names.memory
+    held = {w: view.readings.measure(HELD_BYTES, w.cgroup) or 0 for w in view.offline}
+    protected = total and _less(total, sum(held.values()))
+    if protected is None:
+        return None
+    return Split(protected, sum(max(n - int(w.requests.get(name, 0)), 0) for w, n in held.items()))
 
 
-def _exclusive_cpus(view: NodeView, node_cpus: int) -> Iterator[tuple[str, int]]:
-    """Containers that the kubelet's static policy has given CPUs of their own."""
-    for workload in view.workloads:
+def _less(total: Load, offline: float) -> Load | None:
+    if offline > total.used + TOLERANCE * total.size:
+        return None
+    return Load(max(total.used - round(offline), 0), total.size)
+
+
+def _exclusive_cpus(view: NodeView) -> Iterator[tuple[Workload, str, int]]:
+    node = view.readings.measure(NODE_CPU)
+    for workload in view.workloads if node else ():
         for container in workload.containers if workload.qos == "Guaranteed" else ():
             cpus = container.requests.get("cpu", 0)
-            whole = cpus == int(cpus) and 0 < cpus < node_cpus
+            whole = node and cpus == int(cpus) and 0 < cpus < node.cpus
             group = container.cgroup
             if group and whole and view.readings.measure(CPUSET_SIZE, group) == cpus:
-                yield group, int(cpus)
+                yield workload, group, int(cpus)

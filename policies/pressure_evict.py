@@ -7,10 +7,10 @@ from policies.actions import Alarm, Pressure, Resource, Use
 from policies.metering import Meter, cpu_uses, io_uses, memory_uses, meter_offline
 from policies.policy import Decision, Policy, Support
 from policies.settings.eviction import Psi
-from policies.stalls import HAS_PSI, LIMIT_HITS, STALLS, Stall
-from policies.usage import THROTTLING
+from policies.stalls import HAS_PSI, STALLS, Stall
 from policies.usage_evict import eviction_support
 from policies.view import NodeView
+from policies.waits import limit_counters
 from policies.workload import Workload
 
 AVERAGE_S = 10
@@ -141,14 +141,8 @@ def _mark(
         return Mark(view.now_s, stall, 0)
     if trail and trail[-1].stall == stall:
         return Mark(view.now_s, stall, trail[-1].own)
-    groups = {workload.cgroup}
-    groups.update(c.cgroup for c in workload.containers if c.cgroup and resource in c.limits)
-    if resource == "memory":
-        hits = [view.readings.measure(LIMIT_HITS, group) for group in groups]
-        return None if None in hits else Mark(view.now_s, stall, sum(filter(None, hits)))
-    # A cgroup without the cpu controller has no such counters, and no quota either.
-    waits = filter(None, (view.readings.measure(THROTTLING, group) for group in groups))
-    return Mark(view.now_s, stall, sum(wait.throttled_us for wait in waits))
+    own = limit_counters(view, workload, resource)
+    return None if own is None else Mark(view.now_s, stall, sum(own.values()))
 
 
 def _uses(view: NodeView, resource: Resource, meter: Meter | None) -> list[Use]:

@@ -15,7 +15,7 @@ def to_publish(
     on_node: Mapping[str, int | None],
     requested: Mapping[str, int],
     *,
-    held: bool,
+    held: Collection[str],
     age_s: float,
 ) -> Amounts:
     """`ours` are the names published before; those no longer offered are withdrawn.
@@ -27,12 +27,39 @@ def to_publish(
         floor, now = requested.get(name, 0), on_node.get(name)
         if amount is None:
             if name in ours:
-                amounts[name] = floor if held else max(now or 0, floor)
+                amounts[name] = floor if name in held else max(now or 0, floor)
             continue
-        wanted = floor if held else max(amount, floor)
-        settled = now is not None and now >= floor and not held and age_s < REFRESH_S
+        wanted = floor if name in held else max(amount, floor)
+        settled = now is not None and now >= floor and name not in held and age_s < REFRESH_S
         amounts[name] = now if settled and _is_near(wanted, now or 0) else wanted
     return amounts
+
+
+def to_vouch_for(
+    offered: Mapping[str, int | None],
+    amounts: Amounts,
+    requested: Mapping[str, int],
+    before: Mapping[str, int],
+) -> dict[str, int]:
+    """What is really on offer, where the Node shows its floor.
+
+    When a pod ends, the floor stands too high until we have lowered it. The scheduler goes by the
+    lower of the two figures, so it never fills that gap.
+    """
+    vouched = {}
+    for name, amount in amounts.items():
+        if amount is None:
+            continue
+        real = offered.get(name)
+        if amount > requested.get(name, 0):
+            vouched[name] = amount
+        elif real is None:
+            vouched[name] = 0
+        elif name in before and before[name] <= amount and _is_near(real, before[name]):
+            vouched[name] = before[name]
+        else:
+            vouched[name] = min(real, amount)
+    return vouched
 
 
 def no_more_lent(

@@ -1,5 +1,6 @@
 """Readings that tell who suffers from a shortage, and who causes it."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from policies.actions import Resource
@@ -7,10 +8,20 @@ from policies.view import Sensor
 
 
 class Stall(NamedTuple):
-    """The `some` line of a pressure file."""
+    """A pressure file. `some`: at least one of the cgroup's tasks waits. `full`: all of them do."""
 
     avg10_percent: float
     total_us: int
+    """Of `some`, like the average."""
+    full_us: int | None = None
+    """None: before Linux 5.13 there is no such line for CPU."""
+
+
+class RunQueue(NamedTuple):
+    """One thread's time on a CPU, and waiting for one."""
+
+    ran_us: int
+    waited_us: int
 
 
 STALLS: dict[Resource, Sensor[Stall]] = {
@@ -18,6 +29,8 @@ STALLS: dict[Resource, Sensor[Stall]] = {
     "memory": Sensor("pressure", "memory"),
     "io": Sensor("pressure", "io"),
 }
+RUN_QUEUES: Sensor[Mapping[int, RunQueue]] = Sensor("pressure", "run_queues")
+"""By thread, for those in this very cgroup."""
 HAS_PSI: Sensor[bool] = Sensor("pressure", "has_psi")
 LIMIT_HITS: Sensor[int] = Sensor("pressure", "limit_hits")
 """How often a cgroup has run into its own memory limit."""
@@ -25,5 +38,7 @@ HELD_BYTES: Sensor[int] = Sensor("pressure", "held_bytes")
 """A cgroup's memory without its page cache: what its end would add to MemAvailable."""
 IO_BYTES: Sensor[int] = Sensor("pressure", "io_bytes")
 """Read and written since the cgroup was made, descendants included."""
+DISK_BYTES: Sensor[Mapping[str, int]] = Sensor("pressure", "disk_bytes")
+"""The same by disk."""
 CPUSET_SIZE: Sensor[int] = Sensor("pressure", "cpuset_size")
 """The CPUs that a cgroup is confined to; 0 if it has no set of its own."""

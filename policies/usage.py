@@ -25,7 +25,9 @@ class Throttling(NamedTuple):
 
 class NodeMemory(NamedTuple):
     total_bytes: int
+    """Ordinary memory: without the huge-page pools."""
     available_bytes: int
+    huge_page_bytes: int = 0
 
 
 NODE_CPU: Sensor[NodeCpu] = Sensor("usage", "node_cpu")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from policies.actions import Lent, Pressure, Use
+from policies.actions import Cause, Lent, Pressure, Use
 from policies.metering import (
     Load,
     Meter,
@@ -25,13 +25,15 @@ class Check(NamedTuple):
     load: Load | None
     pressure: Pressure | None = None
     unreadable: bool = False
+    of: str = "node"
+    """Whose use it is."""
 
     @property
     def summary(self) -> str:
         if self.pressure:
             return self.pressure.reason
         share = f"{self.load.percent:.0f}%" if self.load else "unknown"
-        return f"node {self.resource} use is {share}"
+        return f"{self.of} {self.resource} use is {share}"
 
 
 def over_threshold(
@@ -41,16 +43,32 @@ def over_threshold(
     percent: int,
     uses: list[Use],
     cooldown_s: int | None = None,
+    cause: Cause = "use",
 ) -> Check:
     pressure = Pressure(
         resource=resource,
+        cause=cause,
         reason=f"node {resource} use is {load.percent:.0f}%, at or above {percent}%",
+        felt=felt_by(view, resource),
         measured_s=view.now_s,
         need=load.excess(percent),
+        enough=load.used - load.size * percent // 100 + 1,
         uses=uses,
         cooldown_s=cooldown_s,
     )
     return Check(resource, load, pressure)
+
+
+def felt_by(view: NodeView, resource: Lent) -> str:
+    """For pressure that is told by use, which may come before anyone waits."""
+    waits = [(view.harm.percent(each, resource) or 0.0, each.key) for each in view.online]
+    if not waits:
+        return "that puts the node's own services at risk"
+    percent, name = max(waits)
+    if percent >= 1:
+        return f"{name} waits for it most, {percent:.0f}% of the time"
+    others = f" and {len(waits) - 1} more online" if len(waits) > 1 else ""
+    return f"that puts {name}{others} at risk"
 
 
 def conclude(*checks: Check) -> Decision:

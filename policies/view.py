@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property, lru_cache
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from cgroupfs.knobs import Knob, Target
 from cgroupfs.spelling import Value
-from policies.actions import Ledger
+from policies.actions import Ledger, Resource
 from policies.workload import Workload
 
 Reading = TypeVar("Reading")
@@ -49,6 +49,27 @@ class NodeObject:
     allocatable: Mapping[str, Fraction] = field(default_factory=dict)
 
 
+class Wait(NamedTuple):
+    """The share of the time that a workload has lately spent waiting for one resource."""
+
+    percent: float
+    own_percent: float
+    """The further wait that its own limits caused."""
+
+
+@dataclass(frozen=True)
+class Harm:
+    """What online work has felt since the measurement before."""
+
+    measured_s: float | None = None
+    waits: Mapping[str, Mapping[Resource, Wait]] = field(default_factory=dict)
+    """By the workload's cgroup. What is absent is unknown."""
+
+    def percent(self, workload: Workload, resource: Resource) -> float | None:
+        wait = self.waits.get(workload.cgroup, {}).get(resource)
+        return wait.percent if wait else None
+
+
 @lru_cache(maxsize=2)  # Most passes have the workloads of the pass before.
 def _of_class(workloads: tuple[Workload, ...], offline: bool) -> tuple[Workload, ...]:
     return tuple(workload for workload in workloads if workload.offline == offline)
@@ -68,6 +89,7 @@ class NodeView:
     cgroup_versions: Mapping[str, int] = field(default_factory=dict)
     """By controller; one that is not mounted is absent."""
     ledger: Ledger = field(default_factory=Ledger)
+    harm: Harm = Harm()
 
     @cached_property
     def offline(self) -> tuple[Workload, ...]:
@@ -76,6 +98,11 @@ class NodeView:
     @cached_property
     def online(self) -> tuple[Workload, ...]:
         return _of_class(self.workloads, False)
+
+    def next_step_s(self, interval_s: float) -> float:
+        """On a common grid, so that loops share their wake-ups and their readings."""
+        due_s = (self.now_s // interval_s + 1) * interval_s
+        return due_s + interval_s if due_s - self.now_s < interval_s / 2 else due_s
 
     def annotated(self, key: str) -> list[Workload]:
         return [workload for workload in self.workloads if key in workload.annotations]

@@ -1,109 +1,78 @@
-"""Volcano's eviction: use that stays above a high watermark, or memory that is nearly gone."""
+"""Volcano's watermarks: memory that runs short, and CPUs that online work alone keeps busy."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
-from policies.actions import Calm, Lent
+from policies.actions import Action, Calm, Lent, Pressure, Use
 from policies.marks import Marks, watermarks
-from policies.metering import (
-    Load,
-    Meter,
-    cpu_load,
-    cpu_uses,
-    memory_load,
-    memory_uses,
-    meter_offline,
-)
-from policies.policy import Decision, Policy, Problem, Support
+from policies.metering import Load, memory_load, memory_uses
 from policies.settings.eviction import Eviction
-from policies.usage import NODE_CPU, NodeCpu
-from policies.usage_evict import Check, conclude, eviction_support, over_threshold
+from policies.usage_evict import Check, felt_by, over_threshold
 from policies.view import NodeView
 
-CPU_SPAN_S = 10  # CPU is judged by its mean over this long, so that one idle second resets nothing.
 CRITICAL_COOLDOWN_S = 4
 
 
-class Watch(NamedTuple):
+class Level(NamedTuple):
+    """One resource's use, against its watermarks."""
+
     check: Check
     high_since_s: float | None = None
+    critical: Pressure | None = None
+
+    def actions(self, marks: Marks) -> list[Action]:
+        resource, load = self.check.resource, self.check.load
+        pressures: list[Action] = [each for each in (self.critical, self.check.pressure) if each]
+        if pressures or load is None or load.reaches(marks.low + 1):
+            return pressures
+        return [Calm(resource, "use"), Calm(resource, "critical")]
 
 
-class Levels(NamedTuple):
-    cpu: Watch
-    memory: Watch
-    node_cpu: NodeCpu | None
-    meter: Meter
+def marks_of(view: NodeView, settings: Eviction, resource: Lent) -> Marks:
+    return watermarks(resource, settings, view.node.annotations if view.node else {})
 
 
-class Watermarks(Policy[Eviction, Levels]):
-    @property
-    def interval_s(self) -> float:
-        return 1
-
-    def probe(self, view: NodeView) -> Support:
-        return eviction_support(view, "offline work is evicted above the high watermarks")
-
-    def step(self, view: NodeView, state: Levels | None) -> Levels:
-        memory = self._memory(view, state.memory if state else None)
-        span_s = min(CPU_SPAN_S, self.settings.sustain)
-        if state and view.now_s - state.meter.at_s < span_s - 0.5:
-            return state._replace(memory=memory)
-        node = view.readings.measure(NODE_CPU)
-        meter = meter_offline(view, "cpu", state.meter if state else None)
-        load, high = (
-            cpu_load(state.node_cpu if state else None, node),
-            self._marks(view, "cpu").high,
-        )
-        cpu = Watch(Check("cpu", load, unreadable=node is None))
-        if state and load and load.reaches(high):
-            cpu = cpu._replace(high_since_s=_since(state.cpu, state.meter.at_s))
-            if self._has_lasted(view, cpu):
-                cpu = cpu._replace(
-                    check=over_threshold(view, "cpu", load, high, cpu_uses(view, meter))
-                )
-        return Levels(cpu, memory, node, meter)
-
-    def decide(self, view: NodeView, state: Levels | None) -> Decision:
-        assert state is not None
-        checks = (state.cpu.check, state.memory.check)
-        marks = [self._marks(view, check.resource) for check in checks]
-        decision = conclude(*checks)
-        calm = [
-            Calm(check.resource)
-            for check, each in zip(checks, marks, strict=True)
-            if _is_low(check.load, each) and not check.pressure
-        ]
-        faults = [Problem(fault) for each in marks for fault in each.faults]
-        return replace(
-            decision, problems=[*decision.problems, *faults], actions=[*decision.actions, *calm]
-        )
-
-    def _memory(self, view: NodeView, before: Watch | None) -> Watch:
-        load, high = memory_load(view), self._marks(view, "memory").high
-        if load is None or not load.reaches(high):
-            return Watch(Check("memory", load, unreadable=load is None))
-        watch = Watch(Check("memory", load), _since(before, view.now_s))
-        critical = max(self.settings.memory_critical_watermark, high)
-        lasted, urgent = self._has_lasted(view, watch), load.reaches(critical)
-        if not (lasted or urgent):
-            return watch
-        cooldown_s = min(CRITICAL_COOLDOWN_S, self.settings.cooldown) if urgent else None
-        # A burst is only brought out of danger. The rest can wait to see whether it lasts.
-        mark = high if lasted else critical
-        check = over_threshold(view, "memory", load, mark, memory_uses(view), cooldown_s)
-        return watch._replace(check=check)
-
-    def _has_lasted(self, view: NodeView, watch: Watch) -> bool:
-        return view.now_s - _since(watch, view.now_s) >= self.settings.sustain - 0.5
-
-    def _marks(self, view: NodeView, resource: Lent) -> Marks:
-        return watermarks(resource, self.settings, view.node.annotations if view.node else {})
+def memory_level(view: NodeView, settings: Eviction, before: Level | None) -> Level:
+    """The two marks ask apart: what would clear the critical one goes, however far the high is."""
+    load, high = memory_load(view), marks_of(view, settings, "memory").high
+    if load is None or not load.reaches(high):
+        return Level(Check("memory", load, unreadable=load is None))
+    since_s = _since(before, view.now_s)
+    mark = max(settings.memory_critical_watermark, high)
+    lasted, urgent = settings.has_lasted(view.now_s - since_s), load.reaches(mark)
+    uses = memory_uses(view) if lasted or urgent else []
+    critical = None
+    if urgent:
+        cooldown_s = min(CRITICAL_COOLDOWN_S, settings.cooldown)
+        critical = over_threshold(view, "memory", load, mark, uses, cooldown_s, "critical").pressure
+    check = over_threshold(view, "memory", load, high, uses) if lasted else Check("memory", load)
+    return Level(check, since_s, critical)
 
 
-def _since(watch: Watch | None, otherwise_s: float) -> float:
-    return otherwise_s if watch is None or watch.high_since_s is None else watch.high_since_s
+def cpu_level(
+    view: NodeView,
+    settings: Eviction,
+    before: Level | None,
+    load: Load,
+    uses: list[Use],
+    from_s: float,
+) -> Level:
+    """`load` is the mean since `from_s` of all but offline work, which may fill the rest."""
+    marks, check = marks_of(view, settings, "cpu"), Check("cpu", load, of="online")
+    if not load.reaches(marks.high):
+        return Level(check)
+    since_s = _since(before, from_s)
+    if not settings.has_lasted(view.now_s - since_s):
+        return Level(check, since_s)
+    pressure = Pressure(
+        resource="cpu",
+        reason=f"online cpu use is {load.percent:.0f}%, at or above {marks.high}%",
+        felt=felt_by(view, "cpu"),
+        measured_s=view.now_s,
+        need=None if marks.evicts else 0,  # No eviction lowers this figure.
+        uses=uses,
+    )
+    return Level(check._replace(pressure=pressure), since_s)
 
 
-def _is_low(load: Load | None, marks: Marks) -> bool:
-    return load is not None and not load.reaches(marks.low + 1)
+def _since(level: Level | None, otherwise_s: float) -> float:
+    return otherwise_s if level is None or level.high_since_s is None else level.high_since_s

@@ -3,15 +3,16 @@
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
+from agent import statedir
 from agent.actions.link import Link
 from agent.actions.stored import OFFER_FILE, HistoryFile
 from agent.config.model import Config
 from agent.node import Node
 from agent.reporter import Reporter
 from kube.pods import PodSet
-from policies.actions import Alarm, Calm, Ledger, Offer, Pressure, Resource
+from policies.actions import Alarm, Calm, Ledger, Lent, Offer, Pressure, Resource
 from policies.policy import Decision, Problem
 from policies.view import NodeView
 
@@ -33,6 +34,7 @@ class Actions:
         self._state_dir, self._dry_run = state_dir, dry_run
         self._history = HistoryFile(state_dir, read_only=dry_run)
         self._left_over = (state_dir / OFFER_FILE).exists()
+        self._no_room: str | None = None
         self._alarms: Alarms | None = None
         self._alarmed: set[str] = set()
         self._rang: frozenset[Resource] = frozenset()
@@ -46,12 +48,14 @@ class Actions:
         self._rang = self._alarms.take() if self._alarms else frozenset()
         return self._alarmed if self._rang else set()
 
-    def ledger(self, *, pods_current: bool) -> Ledger:
+    def ledger(self, *, pods_known: bool, pods_current: bool, every_pod_known: bool) -> Ledger:
         return Ledger(
             names=self._link.names,
             time_s=time.time(),
             without_api=self._link.client is None,
+            pods_known=pods_known,
             pods_current=pods_current,
+            every_pod_known=every_pod_known,
             history=self._history.latest,
             alarms=self._rang,
         )
@@ -62,7 +66,9 @@ class Actions:
         config: Config,
         pods: PodSet | None,
         decisions: Mapping[str, Decision | None],
+        unlimited: str | None,
     ) -> None:
+        """`unlimited`: why a new batch pod would not be held to its limits."""
         asked = [(name, a) for name, d in decisions.items() if d is not None for a in d.actions]
         self._arm([(name, a) for name, a in asked if isinstance(a, Alarm)])
         signs = [(name, a) for name, a in asked if isinstance(a, Pressure | Calm)]
@@ -82,7 +88,16 @@ class Actions:
                 self._link, view.node_name, self._state_dir, dry_run=self._dry_run
             )
         if self.publisher:
-            self.publisher.run(view, pods, offer, self.evictor.hold if self.evictor else None)
+            self.publisher.run(view, pods, offer, self._holds(offer, unlimited))
+
+    def _holds(self, offer: Offer | None, unlimited: str | None) -> dict[Lent, str]:
+        """The journal must have room before a pod comes, or that pod would find out for us."""
+        self._no_room = (
+            None if offer is None or self._dry_run else statedir.lack_of_room(self._state_dir)
+        )
+        if why := unlimited or self._no_room:
+            return dict.fromkeys(get_args(Lent), f"what cannot be limited is not lent: {why}")
+        return {**(self.evictor.holds if self.evictor else {}), **(offer.holds if offer else {})}
 
     def settle(self) -> None:
         """Wait for the calls that are under way."""
@@ -92,7 +107,7 @@ class Actions:
 
     def problems(self) -> Iterator[tuple[str, Problem]]:
         texts = [*self._history.problems(), *(self.publisher.problems() if self.publisher else ())]
-        yield from ((LENDING, Problem(text)) for text in texts)
+        yield from ((LENDING, Problem(text)) for text in (*texts, self._no_room) if text)
         if self.evictor:
             yield from self.evictor.problems()
         if self._alarms and self._alarms.error:

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 import structlog
 
@@ -17,10 +17,10 @@ from agent.actions.lane import Lane
 from agent.actions.link import Link
 from agent.node import Node
 from agent.reporter import Reporter
-from policies.actions import Calm, Pressure, Resource, Use
+from policies.actions import Calm, Cause, Lent, Pressure, Resource, Use
 from policies.policy import Problem
 from policies.settings.eviction import Eviction
-from policies.victims import candidates, choose, identity, still_needed
+from policies.victims import candidates, choose, identity, justify, still_needed
 from policies.view import NodeView
 from policies.workload import Workload
 
@@ -32,15 +32,24 @@ RETRY_S = 2
 OVERDUE_S = 30  # This long after its grace period, a workload no longer counts as relief to come.
 _URGENCY: dict[Resource, int] = {"memory": 0, "io": 1, "cpu": 2}
 
-Cause = tuple[str, Resource]  # A feature, and what it is short of.
+
+class _Shortage(NamedTuple):
+    feature: str
+    resource: Resource
+    cause: Cause
+
+    @property
+    def urgency(self) -> tuple[int, bool]:
+        return _URGENCY[self.resource], self.cause != "critical"
 
 
 @dataclass
 class _Round:
-    feature: str
+    shortage: _Shortage
     pressure: Pressure
     settings: Eviction
-    answers: list[tuple[Use, removal.Answer]] = field(default_factory=list)
+    answers: list[tuple[Workload, str, removal.Answer]] = field(default_factory=list)
+    """Each victim, why it was chosen, and what came of it."""
 
 
 class Evictor:
@@ -52,18 +61,23 @@ class Evictor:
         self._lane: Lane[_Round] = Lane("eviction", link.wake)
         self._now_s = self._last_s = self._retry_s = -math.inf
         self._spent: deque[float] = deque()
-        self._pressed: dict[Cause, Pressure] = {}
-        self._holds: dict[Cause, Pressure] = {}
-        self._stuck: dict[Cause, str] = {}
+        self._pressed: dict[_Shortage, Pressure] = {}
+        self._holds: dict[_Shortage, Pressure] = {}
+        self._stuck: dict[_Shortage, str] = {}
         self._leaving: dict[str, float] = {}
         """When each must have gone."""
         self._kill_s: dict[str, float] = {}
         self._refused: dict[str, tuple[float, str, Problem]] = {}
 
     @property
-    def hold(self) -> str | None:
-        """Why no batch pod should be placed here now."""
-        return next((f"{name}: {p.reason}" for (name, _), p in self._holds.items()), None)
+    def holds(self) -> dict[Lent, str]:
+        """Why no pod that asks for a resource should be placed here now. Any pod may use a disk."""
+        return {
+            lent: f"{shortage.feature}: {pressure.reason}"
+            for shortage, pressure in reversed(self._holds.items())
+            for lent in get_args(Lent)
+            if shortage.resource in (lent, "io")
+        }
 
     def run(
         self, view: NodeView, settings: Eviction, signs: Sequence[tuple[str, Pressure | Calm]]
@@ -71,38 +85,39 @@ class Evictor:
         self._now_s = view.now_s
         self.collect()
         earlier = self._pressed
-        self._pressed = {(name, s.resource): s for name, s in signs if isinstance(s, Pressure)}
-        self._note_holds(view, settings, {(n, s.resource) for n, s in signs if isinstance(s, Calm)})
+        keyed = [(_Shortage(name, sign.resource, sign.cause), sign) for name, sign in signs]
+        self._pressed = {key: sign for key, sign in keyed if isinstance(sign, Pressure)}
+        self._note_holds(view, settings, {key for key, sign in keyed if isinstance(sign, Calm)})
         self._follow(view)
-        self._stuck = {cause: why for cause, why in self._stuck.items() if cause in self._pressed}
-        for cause in sorted(self._pressed, key=lambda cause: _URGENCY[cause[1]]):
-            pressure = self._pressed[cause]
+        self._stuck = {key: why for key, why in self._stuck.items() if key in self._pressed}
+        for shortage in sorted(self._pressed, key=lambda each: each.urgency):
+            pressure = self._pressed[shortage]
             # Only on this pass's readings: older ones may predate the last victim's end.
             if pressure.measured_s == view.now_s and self._may_start(pressure, settings):
-                before = earlier[cause].uses if cause in earlier else ()
-                self._consider(_Round(cause[0], pressure, settings), before)
+                before = earlier[shortage].uses if shortage in earlier else ()
+                self._consider(_Round(shortage, pressure, settings), before)
 
     def collect(self, *, wait: bool = False) -> None:
         if done := self._lane.collect(wait=wait):
-            for use, answer in done.answers:
-                self._note(done, use, answer)
+            for workload, reason, answer in done.answers:
+                self._note(done, workload, reason, answer)
 
     def problems(self) -> Iterator[tuple[str, Problem]]:
-        for (feature, resource), why in self._stuck.items():
+        for (feature, resource, _), why in self._stuck.items():
             yield feature, Problem(f"{resource} pressure lasts, but {why}")
         for _, feature, problem in self._refused.values():
             yield feature, problem
 
-    def _note_holds(self, view: NodeView, settings: Eviction, calm: set[Cause]) -> None:
-        for cause, pressure in self._pressed.items():
-            if cause not in self._holds:
-                log.warning("pressure", feature=cause[0], resource=cause[1], reason=pressure.reason)
+    def _note_holds(self, view: NodeView, settings: Eviction, calm: set[_Shortage]) -> None:
+        for shortage, pressure in self._pressed.items():
+            if shortage not in self._holds:
+                log.warning("pressure", **shortage._asdict(), reason=pressure.reason)
         self._holds |= self._pressed
-        for cause in self._holds.keys() - self._pressed.keys():
-            rested = view.now_s - self._holds[cause].measured_s >= settings.recovery
-            if rested or cause in calm or cause[0] not in view.features:
-                del self._holds[cause]
-                log.info("pressure_cleared", feature=cause[0], resource=cause[1])
+        for shortage in self._holds.keys() - self._pressed.keys():
+            rested = view.now_s - self._holds[shortage].measured_s >= settings.recovery
+            if rested or shortage in calm or shortage.feature not in view.features:
+                del self._holds[shortage]
+                log.info("pressure_cleared", **shortage._asdict())
 
     def _follow(self, view: NodeView) -> None:
         """Keep track of who is on the way out."""
@@ -133,8 +148,7 @@ class Evictor:
         return cooled and self._now_s >= self._retry_s and not self._lane.busy
 
     def _consider(self, plan: _Round, earlier: Sequence[Use]) -> None:
-        now_s, pressure = self._now_s, plan.pressure
-        cause = (plan.feature, pressure.resource)
+        now_s, pressure, shortage = self._now_s, plan.pressure, plan.shortage
         leaving = {who for who, until_s in self._leaving.items() if now_s < until_s}
         need = still_needed(pressure, earlier, leaving)
         refused = {who for who, (until_s, _, _) in self._refused.items() if now_s < until_s}
@@ -143,21 +157,21 @@ class Evictor:
             self._spent.popleft()
         allowance = plan.settings.max_per_minute - len(self._spent)
         if need == 0 or not pressure.uses:
-            self._stuck.pop(cause, None)
-        elif not choose(need, uses):
-            self._stuck[cause] = "no offline workload that may be evicted would bring relief"
+            self._stuck.pop(shortage, None)
+        elif not choose(need, uses, pressure.enough):
+            self._stuck[shortage] = "no offline workload that may be evicted would bring relief"
         elif allowance <= 0:
-            self._stuck[cause] = "eviction.maxPerMinute is used up"
+            self._stuck[shortage] = "eviction.maxPerMinute is used up"
         else:
             self._lane.start(partial(self._carry_out, plan, need, uses, allowance))
 
     def _carry_out(self, plan: _Round, need: int, uses: list[Use], allowance: int) -> _Round:
         """Off the loop. A refusal sends us on to the best choice among the rest."""
-        while allowance > 0 and need > 0 and (chosen := choose(need, uses)):
+        while allowance > 0 and need > 0 and (chosen := choose(need, uses, plan.pressure.enough)):
             victim = chosen[0]
             uses.remove(victim)
             answer = self._remove(victim.workload, plan.settings)
-            plan.answers.append((victim, answer))
+            plan.answers.append((victim.workload, justify(victim, plan.pressure, uses), answer))
             if answer.outcome == "failed":
                 break
             if answer.outcome != "refused":
@@ -172,18 +186,18 @@ class Evictor:
             return removal.evict_pod(self._link.client, workload, settings.grace_period)
         return removal.stop(self._tree, workload)
 
-    def _note(self, plan: _Round, use: Use, answer: removal.Answer) -> None:
-        now_s, workload, resource = self._now_s, use.workload, plan.pressure.resource
-        who, cause = identity(workload), (plan.feature, resource)
-        self.counts[plan.feature, resource, answer.outcome] += not self._dry_run
+    def _note(self, plan: _Round, workload: Workload, reason: str, answer: removal.Answer) -> None:
+        now_s, who, shortage = self._now_s, identity(workload), plan.shortage
+        feature, resource, _ = shortage
+        self.counts[feature, resource, answer.outcome] += not self._dry_run
         if answer.outcome == "failed":
-            self._retry_s, self._stuck[cause] = now_s + RETRY_S, answer.detail
+            self._retry_s, self._stuck[shortage] = now_s + RETRY_S, answer.detail
             return
         if answer.outcome == "refused":
             problem = Problem(f"not evicted: {answer.detail}", workload, "EvictionRefused")
-            self._refused[who] = (now_s + REFUSED_S, plan.feature, problem)
+            self._refused[who] = (now_s + REFUSED_S, feature, problem)
             return
-        self._stuck.pop(cause, None)
+        self._stuck.pop(shortage, None)
         self._refused.pop(who, None)
         grace_s = min(workload.grace_s, plan.settings.grace_period or workload.grace_s)
         self._leaving[who] = now_s + grace_s + OVERDUE_S
@@ -192,14 +206,7 @@ class Evictor:
         if answer.outcome == "evicted":
             self._last_s = now_s
             self._spent.append(now_s)
-            reason = f"{plan.pressure.reason}; it uses {_show(use.amount, resource)}"
-            fields = {"feature": plan.feature, "workload": workload.key, "reason": reason}
+            fields = {"feature": feature, "workload": workload.key, "reason": reason}
             log.warning("would_evict" if self._dry_run else "evicted", **fields)
             self.recent.append({"time": time.time(), "resource": resource, **fields})
-            self._reporter.event(workload, "Evicted", f"{plan.feature}: {reason}", warning=True)
-
-
-def _show(amount: int, resource: Resource) -> str:
-    if resource == "cpu":
-        return f"{amount}m of CPU"
-    return f"{amount / 2**20:.1f} MiB{' of memory' if resource == 'memory' else '/s of disk I/O'}"
+            self._reporter.event(workload, "Evicted", f"{feature}: {reason}", warning=True)

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 from agent.actions.link import CALL_TIMEOUT_S, is_resource_name
@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 
 LEASE_S = 60
 LEASE_LABEL, LEASE_RESOURCES = "slackwater.io/offer", "slackwater.io/resources"
+LEASE_OFFERED, LEASE_HELD = "slackwater.io/offered", "slackwater.io/held"
+
+
+class Terms(NamedTuple):
+    """What the Lease tells the scheduler, by resource name."""
+
+    offered: Mapping[str, int]
+    held: tuple[str, ...]
 
 
 def lease_name(node: str) -> str:
@@ -51,11 +59,16 @@ class OfferApi:
         path = f"/api/v1/nodes/{quote(self._node, safe='')}/status"
         self._call("PATCH", path, {"status": status})
 
-    def renew(self, names: Iterable[str], node_uid: str) -> None:
+    def renew(self, names: Iterable[str], terms: Terms, node_uid: str) -> None:
+        offered = ",".join(f"{name}={amount}" for name, amount in sorted(terms.offered.items()))
         metadata: dict[str, Any] = {
             "name": lease_name(self._node),
             "labels": {LEASE_LABEL: "true"},
-            "annotations": {LEASE_RESOURCES: ",".join(names)},
+            "annotations": {
+                LEASE_RESOURCES: ",".join(names),
+                LEASE_OFFERED: offered,
+                LEASE_HELD: ",".join(terms.held),
+            },
         }
         if node_uid:  # So that it goes with the Node.
             owner = {"apiVersion": "v1", "kind": "Node", "name": self._node, "uid": node_uid}

@@ -1,7 +1,7 @@
 """Keep the Node's batch resources and the Lease in step with the offer."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,15 +11,15 @@ import structlog
 
 from agent.actions.lane import Lane
 from agent.actions.link import Link
-from agent.actions.offer_api import LEASE_S, OfferApi, requested
+from agent.actions.offer_api import LEASE_S, OfferApi, Terms, requested
 from agent.actions.stored import Record, read_record, write_record
 from host.textfile import InputError
 from kube.backoff import backoff_s
 from kube.errors import ApiError
 from kube.namespace import own_namespace
 from kube.pods import PodSet
-from policies.actions import Offer
-from policies.publishing import Amounts, no_more_lent, to_publish
+from policies.actions import Lent, Offer
+from policies.publishing import Amounts, no_more_lent, to_publish, to_vouch_for
 from policies.view import NodeObject, NodeView
 
 log = structlog.get_logger()
@@ -33,6 +33,7 @@ REPEAT_S = 2
 class _Update:
     at_s: float
     amounts: Amounts
+    terms: Terms
     patch: bool
     unvouched: Amounts
     """The changes that are safe even if the Lease cannot be renewed."""
@@ -53,6 +54,8 @@ class Publisher:
         self._failures = 0
         self._counted: PodSet | None = None
         self._sent: Amounts = {}
+        self._terms = Terms({}, ())
+        self._pods_seen_s: float | None = None
         self._patched_s = self._renewed_s = self._retry_s = -math.inf
         kubeconfig = str(link.kubeconfig.absolute()) if link.kubeconfig else ""
         self._record = Record(node_name, own_namespace(), kubeconfig, ())
@@ -65,10 +68,11 @@ class Publisher:
         self._api = link.client and OfferApi(link.client, node_name, self._record.namespace)
 
     def run(
-        self, view: NodeView, pods: PodSet | None, offer: Offer | None, hold: str | None
+        self, view: NodeView, pods: PodSet | None, offer: Offer | None, holds: Mapping[Lent, str]
     ) -> None:
         self.collect()
-        offered = self._judge(view, offer, hold)
+        holds = {r: why for r, why in holds.items() if offer and r in offer.amounts}
+        offered = self._judge(view, offer, holds)
         # Without the pods the floor is unknown. Nothing is touched, and the Lease runs out.
         if view.node is None or pods is None or not view.ledger.pods_current or self._lane.busy:
             return
@@ -79,18 +83,21 @@ class Publisher:
         self.published = {name: on_node.get(name) for name in ours}
         age_s = now_s - self._patched_s
         current = self._sent if age_s < REPEAT_S else on_node
-        amounts = to_publish(offered, ours, current, self.requested, held=bool(hold), age_s=age_s)
+        held = tuple(sorted(map(self._link.names.of, holds)))
+        amounts = to_publish(offered, ours, current, self.requested, held=held, age_s=age_s)
+        terms = Terms(to_vouch_for(offered, amounts, self.requested, self._terms.offered), held)
         differs = any(current.get(name) != amount for name, amount in amounts.items())
         if not (self._dry_run or age_s < REPEAT_S):  # A key may be left in one map alone.
             held_keys = view.node.capacity.keys() | view.node.allocatable.keys()
             differs |= any(amounts[name] is None for name in amounts.keys() & held_keys)
         renamed = _kept(amounts) != ours
-        renewal_due = bool(amounts) and now_s - self._renewed_s >= RENEW_S
+        renewal_due = bool(amounts) and (now_s - self._renewed_s >= RENEW_S or terms != self._terms)
         if (differs or renamed or renewal_due) and now_s >= self._retry_s:
             self._start(
                 _Update(
                     at_s=now_s,
                     amounts=amounts,
+                    terms=terms,
                     patch=differs,
                     unvouched=no_more_lent(amounts, current, self.requested),
                     reason=self.reason,
@@ -111,20 +118,28 @@ class Publisher:
             "reason": self.reason,
             "published": {name: n for name, n in self.published.items() if n is not None},
             "requested": self.requested,
+            "held": list(self._terms.held),
         }
 
-    def _judge(self, view: NodeView, offer: Offer | None, hold: str | None) -> Amounts:
+    def _judge(self, view: NodeView, offer: Offer | None, holds: Mapping[Lent, str]) -> Amounts:
         before, self.stale = self.state, None
         offered: Amounts = {}
+        if view.ledger.pods_current or self._pods_seen_s is None:
+            self._pods_seen_s = view.now_s
         if offer is None:
             self.state, self.reason = "withdrawn", "lending is off"
+        elif view.now_s - self._pods_seen_s > LEASE_S:
+            self.state = "withdrawn"
+            self.reason = f"the API server has not told of the node's pods for {LEASE_S} s"
+            self.stale = f"the batch offer is withdrawn: {self.reason}"
         elif view.now_s > offer.valid_until_s:
             self.state, self.reason = "withdrawn", offer.reason
             self.stale = f"the batch offer is withdrawn: {offer.reason}"
         else:
             offered = {self._link.names.of(kind): n for kind, n in offer.amounts.items()}
             state = "starting" if None in offered.values() else "offering"
-            self.state, self.reason = ("held", hold) if hold else (state, offer.reason)
+            hold = "; ".join(dict.fromkeys(holds.values()))
+            self.state, self.reason = ("held", hold) if holds else (state, offer.reason)
         if self.state != before:
             log.info("offer_state", state=self.state, reason=self.reason)
         return offered
@@ -143,7 +158,7 @@ class Publisher:
             if kept:
                 self._remember(tuple(sorted(update.amounts)))
                 try:
-                    api.renew(self._record.resources, update.node_uid)
+                    api.renew(self._record.resources, update.terms, update.node_uid)
                 except ApiError:
                     if update.unvouched:
                         api.publish(update.unvouched)
@@ -153,7 +168,7 @@ class Publisher:
             if not kept:
                 api.release()
             elif kept != self._record.resources:
-                api.renew(kept, update.node_uid)
+                api.renew(kept, update.terms, update.node_uid)
             self._remember(kept)
         except ApiError as failure:
             error = str(failure)
@@ -173,7 +188,7 @@ class Publisher:
         if update.error:
             self._retry_s = update.at_s + backoff_s(self._failures, first_s=1, longest_s=RENEW_S)
             return
-        self._renewed_s, self._sent = update.at_s, update.amounts
+        self._renewed_s, self._sent, self._terms = update.at_s, update.amounts, update.terms
         if update.patch:
             self._patched_s, self.published = update.at_s, update.amounts
             shown = ", ".join(f"{name}={n}" for name, n in update.amounts.items() if n is not None)

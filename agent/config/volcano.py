@@ -38,7 +38,12 @@ _KEYS = {
 }
 _OF_THE_NODE = "carried over, but now a percent of the node, not of the last value"
 _LABELS_DECIDE = "not carried over: it has no effect in Volcano either, as node labels decide"
+_EVICTS = "carried over, and so evicts offline work that does no harm; remove it to evict by need"
 _REMARKS = {
+    "evictingconfig.evictingcpuhighwatermark": _EVICTS,
+    "evictingconfig.evictingmemoryhighwatermark": (
+        "carried over, and so bounds what is lent; remove it for slackwater's default of 85"
+    ),
     "cputhrottlingconfig.cpujitterlimitpercent": _OF_THE_NODE,
     "cputhrottlingconfig.cpurecoverlimitpercent": _OF_THE_NODE,
     "networkqosconfig.qoscheckinterval": "not carried over: the kernel shapes each packet",

@@ -1,17 +1,21 @@
 """Pressure stall information, and the counters that help to read it."""
 
+import contextlib
 import re
+from collections import Counter
 
 from agent.node import Node
 from cgroupfs.files import Directory
 from cgroupfs.layout import sample
 from cgroupfs.stats import parse_flat
 from cgroupfs.tree import Tree, directory
-from policies.stalls import Stall
+from policies.stalls import RunQueue, Stall
 
 _SOME = re.compile(r"^some avg10=([\d.]+) .*total=(\d+)", re.MULTILINE)
-_IO_V2 = re.compile(r"\b[rw]bytes=(\d+)")
-_IO_V1 = re.compile(r" (?:Read|Write) (\d+)")
+_FULL = re.compile(r"^full .*total=(\d+)", re.MULTILINE)
+_IO_V2 = re.compile(r"^(\d+:\d+) .*?\brbytes=(\d+) wbytes=(\d+)", re.MULTILINE)
+_IO_V1 = re.compile(r"^(\d+:\d+) (?:Read|Write) (\d+)", re.MULTILINE)
+MAX_THREADS = 2000  # Of one cgroup, the oldest. A fork bomb must not keep the agent reading.
 
 
 def pressure_directory(tree: Tree, group: str) -> Directory:
@@ -26,12 +30,14 @@ def parse_stall(text: str) -> Stall:
     found = _SOME.search(text)
     if found is None or float(found[1]) > 100:
         raise ValueError("no usable `some` line")
-    return Stall(float(found[1]), int(found[2]))
+    full = _FULL.search(text)
+    return Stall(float(found[1]), int(found[2]), int(full[1]) if full else None)
 
 
 class Sensors:
     def __init__(self, node: Node) -> None:
         self._tree = node.tree
+        self._proc = Directory(str(node.proc_root))
 
     def cpu(self, place: str) -> Stall:
         return self._stall("cpu", place)
@@ -42,6 +48,19 @@ class Sensors:
     def io(self, place: str) -> Stall:
         return self._stall("io", place)
 
+    def run_queues(self, place: str) -> dict[int, RunQueue]:
+        primary = self._tree.layout.primary
+        listed = directory(primary, place).read(
+            "tasks" if primary.version == 1 else "cgroup.threads"
+        )
+        times = {}
+        # 0 stands for a thread in another PID namespace.
+        for thread in sorted(filter(None, map(int, listed.split())))[:MAX_THREADS]:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                ran_ns, waited_ns, _ = self._proc.read(f"{thread}/schedstat").split()
+                times[thread] = RunQueue(int(ran_ns) // 1000, int(waited_ns) // 1000)
+        return times
+
     def has_psi(self, place: str) -> bool:
         layout = self._tree.layout
         homes = filter(None, (layout.unified, layout.v1.get("cpuacct")))
@@ -51,14 +70,17 @@ class Sensors:
         return found is not None and bool(found.read_text())
 
     def limit_hits(self, place: str) -> int:
-        try:
-            files = self._tree.directory("memory", place)
-            if "memory" in self._tree.layout.v1:
-                return int(files.read("memory.failcnt"))
-            events = parse_flat(files.read("memory.events"))
-        except FileNotFoundError:  # No memory controller, so no limit.
-            return 0
-        return events["high"] + events["max"]
+        hits = 0
+        v1 = "memory" in self._tree.layout.v1
+        # v1 charges memory and swap together first, so with equal limits only that counter moves.
+        for name in ("memory.failcnt", "memory.memsw.failcnt") if v1 else ():
+            with contextlib.suppress(FileNotFoundError):
+                hits += int(self._tree.directory("memory", place).read(name))
+        # No file means no memory controller, so no limit. On v1 only openEuler has this one.
+        with contextlib.suppress(FileNotFoundError):
+            events = parse_flat(self._tree.directory("memory", place).read("memory.events"))
+            hits += events["high"] + (0 if v1 else events["max"])
+        return hits
 
     def held_bytes(self, place: str) -> int:
         files, v1 = self._tree.directory("memory", place), "memory" in self._tree.layout.v1
@@ -67,12 +89,18 @@ class Sensors:
         return max(usage - stat[f"{prefix}inactive_file"] - stat.get(f"{prefix}active_file", 0), 0)
 
     def io_bytes(self, place: str) -> int:
+        return sum(self.disk_bytes(place).values())
+
+    def disk_bytes(self, place: str) -> Counter[str]:
         files = self._tree.directory("blkio", place)
         if "blkio" in self._tree.layout.v1:
             found = _IO_V1.findall(files.read("blkio.throttle.io_service_bytes_recursive"))
         else:
             found = _IO_V2.findall(files.read("io.stat"))
-        return sum(map(int, found))
+        moved: Counter[str] = Counter()
+        for disk, *counts in found:
+            moved[disk] += sum(map(int, counts))
+        return moved
 
     def cpuset_size(self, place: str) -> int:
         text = self._tree.directory("cpuset", place).read("cpuset.cpus").strip()

@@ -72,6 +72,9 @@ class Eviction(Section):
     recovery: int = Field(60, ge=1, le=86400)
     """Seconds without pressure after which batch placement resumes."""
 
+    def has_lasted(self, seconds: float) -> bool:
+        return seconds >= self.sustain - 0.5  # Steps come a moment early or late.
+
     def watermarks(self, resource: Literal["cpu", "memory"]) -> tuple[int, int | None]:
         """High, and low if it is given."""
         if resource == "cpu":

@@ -115,7 +115,15 @@ def _workloads(workloads: list[dict[str, Any]]) -> Iterator[str]:
     rows = [(w["name"], w["class"], w["qos"] or w["kind"], w["reason"]) for w in ordered]
     for workload, line in zip(ordered, render.columns(rows), strict=True):
         yield line
+        if waits := workload.get("wait"):
+            yield f"  waits for {', '.join(_wait(*item) for item in waits.items())} of the time"
         yield from dict.fromkeys(f"  {_setting(item)}" for item in workload["settings"])
+
+
+def _wait(resource: str, wait: dict[str, float]) -> str:
+    own = wait["ownLimitPercent"]
+    more = f" (and {own:.1f}% at its own limit)" if own >= 0.05 else ""
+    return f"{resource} {wait['percent']:.1f}%{more}"
 
 
 def _offer(offer: dict[str, Any] | None) -> Iterator[str]:

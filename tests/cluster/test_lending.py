@@ -109,7 +109,11 @@ def test_offer_and_lease_appear_and_restore_removes_both(site, names):
     assert (site.offer(names.cpu), site.offer(names.memory)) == (3600, 6 * GIB)
     first = site.lease()
     assert first["metadata"]["labels"] == {"slackwater.io/offer": "true"}
-    assert first["metadata"]["annotations"] == {"slackwater.io/resources": ",".join(names)}
+    assert first["metadata"]["annotations"] == {
+        "slackwater.io/resources": ",".join(names),
+        "slackwater.io/offered": f"{names.cpu}=3600,{names.memory}={6 * GIB}",
+        "slackwater.io/held": "",
+    }
     assert (first["spec"]["holderIdentity"], first["spec"]["leaseDurationSeconds"]) == (
         site.name,
         60,
@@ -235,7 +239,7 @@ def test_running_agent_offers_then_evicts_one_pod_and_stops_placement(site):
     )
     flags = (f"--kubeconfig={site.kubeconfig}", f"--node-name={site.name}")
     with agent_process(machine, config, *flags):
-        wait_until(lambda: (offer_on(site.cluster, site.name, MEMORY) or 0) > 9 * GIB, "the offer")
+        wait_until(lambda: (offer_on(site.cluster, site.name, MEMORY) or 0) > 7 * GIB, "the offer")
         machine.memory["system"] = 10 * GIB
         machine.advance(0)
         wait_until(lambda: site.is_ending("first"), "the eviction")

@@ -31,7 +31,7 @@ WEB, HOG = Cgroup(f"{ROOT}/podweb"), Cgroup(f"{ROOT}/podhog")
 
 
 def memory():
-    return parse_meminfo(Path("/proc/meminfo").read_text())
+    return parse_meminfo(Path("/proc/meminfo").read_text())[:2]
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import copy
 import json
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from agent.actions.link import Link
@@ -24,9 +24,12 @@ GIB = 2**30
 CPU, MEMORY = BatchNames()
 
 
-def batch_pod(name, cpu=1000, memory="1Gi", *, names=(CPU, MEMORY), spec=None, **options):
+def batch_pod(
+    name, cpu=1000, memory="1Gi", *, names=(CPU, MEMORY), spec=None, limited=True, **options
+):
     amounts = {key: str(n) for key, n in zip(names, (cpu, memory), strict=True) if n}
-    container = {"name": "main", "resources": {"requests": amounts, "limits": amounts}}
+    resources = {"requests": amounts, "limits": amounts if limited else {}}
+    container = {"name": "main", "resources": resources}
     manifest = pod_manifest(name, qos="BestEffort", containers=[container], **options)
     manifest["spec"] |= spec or {}
     return manifest
@@ -37,16 +40,24 @@ def offline_pod(name, **options):
 
 
 class Machine:
-    """Eight CPUs and 16 GiB on cgroup v2. `cpu` and `memory` hold the use by pod, or "system"."""
+    """Eight CPUs and 16 GiB on cgroup v2. `cpu` and `memory` hold the use by pod, or "system".
+
+    `waiting` holds the percent of the time by pod and resource, and `disk` the bytes a second by
+    pod and disk. A pod gets no more CPU than the quota that the agent has written.
+    """
 
     def __init__(self, directory):
         self.directory = Path(directory)
         self.root, self.proc = self.directory / "cgroup", self.directory / "proc"
         self.state_dir = self.directory / "state"
         self.cpu, self.memory, self.groups = Counter(), Counter(), {}
-        self._used_us, self._busy, self._idle = Counter(), 0, 0
-        for path in (self.proc, self.state_dir, *(self.root / tier for tier in TIERS.values())):
+        self.waiting, self.throttled, self.disk = Counter(), Counter(), Counter()
+        self.size, self.huge_pages = 16 * GIB, 0
+        self._totals, self._busy, self._idle = Counter(), 0, 0
+        for path in (self.proc, self.state_dir):
             path.mkdir(parents=True)
+        for tier in TIERS.values():
+            self._make(self.root / tier)
         (self.root / "cgroup.controllers").write_text("cpu memory io\n")
         self.advance(0)
 
@@ -57,8 +68,9 @@ class Machine:
     def start_pod(self, manifest, *, cpu=0, memory=0):
         pod = parse_pod(manifest)
         self.groups[pod.name] = self.root / TIERS[pod.qos_class] / f"pod{pod.uid}"
+        self._make(self.groups[pod.name])
         for container in pod.containers:
-            (self.groups[pod.name] / container.id).mkdir(parents=True)
+            self._make(self.groups[pod.name] / container.id)
         self.cpu[pod.name], self.memory[pod.name] = cpu, memory
         self.write(pod.name, "memory.stat", "inactive_file 0\nactive_file 0")
         self._count(pod.name, 0)
@@ -66,7 +78,16 @@ class Machine:
 
     def end_pod(self, name):
         shutil.rmtree(self.groups.pop(name))
-        del self.cpu[name], self.memory[name], self._used_us[name]
+        del self.cpu[name], self.memory[name]
+        for counter in (self._totals, self.waiting, self.disk):
+            for key in [key for key in counter if key[0] == name]:
+                del counter[key]
+
+    def gets(self, name):
+        """The millicores that a pod's quota leaves it."""
+        path = self.groups.get(name, self.proc) / "cpu.max"
+        quota, *_ = (path.read_text().split() if path.exists() else ()) or ["max"]
+        return self.cpu[name] if quota == "max" else min(self.cpu[name], int(quota) // 100)
 
     def write(self, name, file, text):
         """In one step, since a running agent may be reading."""
@@ -82,19 +103,45 @@ class Machine:
         self._count_node(seconds)
         for name in self.groups:
             self._count(name, seconds)
+        for (name, resource), percent in self.waiting.items():
+            total_us = self._add((name, resource), percent * seconds * 1e4)
+            lines = (f"{kind} avg10=0.00 total={total_us}" for kind in ("some", "full"))
+            self.write(name, f"{resource}.pressure", "\n".join(lines))
+        disks = defaultdict(list)
+        for (name, disk), rate in self.disk.items():
+            disks[name].append(f"{disk} rbytes={self._add((name, disk), rate * seconds)} wbytes=0")
+        for name, lines in disks.items():
+            self.write(name, "io.stat", "\n".join(lines))
+
+    def _add(self, key, amount):
+        self._totals[key] += round(amount)
+        return self._totals[key]
+
+    def _make(self, path):
+        path.mkdir(parents=True)
+        for name, text in {"cpu.max": "max 100000", "memory.max": "max"}.items():
+            (path / name).write_text(f"{text}\n")
 
     def _count_node(self, seconds):
-        busy = round(self.cpu.total() * seconds)  # In ticks of 1 ms, which keeps figures exact.
+        # In ticks of 1 ms, which keeps figures exact.
+        busy = round(sum(map(self.gets, self.cpu)) * seconds)
         self._busy, self._idle = self._busy + busy, self._idle + round(8000 * seconds) - busy
         lines = [f"cpu  {self._busy} 0 0 {self._idle} 0 0 0 0"]
         self.write("", "stat", "\n".join(lines + [f"cpu{n} 0 0 0 0" for n in range(8)]))
-        free_kib = (16 * GIB - self.memory.total()) // 1024
-        self.write("", "meminfo", f"MemTotal: {16 << 20} kB\nMemAvailable: {free_kib} kB")
+        sizes = {
+            "MemTotal": self.size + self.huge_pages,
+            "MemAvailable": self.size - self.memory.total(),
+            "Hugetlb": self.huge_pages,
+        }
+        self.write("", "meminfo", "\n".join(f"{k}: {int(n) >> 10} kB" for k, n in sizes.items()))
 
     def _count(self, name, seconds):
-        self._used_us[name] += round(self.cpu[name] * seconds * 1000)
-        self.write(name, "cpu.stat", f"usage_usec {self._used_us[name]}")
+        used_us, tier = self.gets(name) * seconds * 1000, self.groups[name].parent
+        throttled_us = self._add((name, "throttled"), self.throttled[name] * seconds * 1e4)
+        stat = f"usage_usec {self._add((name, 'used'), used_us)}\nnr_throttled 0"
+        self.write(name, "cpu.stat", f"{stat}\nthrottled_usec {throttled_us}")
         self.write(name, "memory.current", self.memory[name])
+        (tier / "cpu.stat").write_text(f"usage_usec {self._add((tier, 'used'), used_us)}\n")
 
 
 class VirtualAgent:

@@ -108,8 +108,9 @@ def test_import_keeps_volcanos_merging_and_lists_the_rest(tmp_path, capsys, text
     assert (marks.cpu_high_watermark, marks.cpu_low_watermark, marks.memory_high_watermark) == (
         70,
         20,
-        60,
+        85,
     )
+    assert "evicts offline work that does no harm" in notes
     assert (
         " ".join(node.feature_names())
         == "preemption.cpu quotaBurst overSubscription resources eviction"

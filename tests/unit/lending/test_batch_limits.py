@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent.config.load import parse
 from tests.support.busynode import CPU, GIB, MEMORY
 from tests.support.rig import Rig, container
 
@@ -45,7 +46,8 @@ def test_containers_and_pods_get_their_settings_and_restore_undoes_them(fs, flav
     assert settings(rig, "mixed/a")[1:] == (200_000, GIB)
     assert settings(rig, "short-period/main") == (half, 5000, None)
     assert settings(rig, "native-cpu") == (half, None, GIB)
-    assert (rig.tick(), rig.kernel.refused, rig.problems()) == ([], [], [])
+    assert (rig.tick(), rig.kernel.refused) == ([], [])
+    assert {event["name"] for event in rig.events if event["warning"]} == {"tiny"}
     rig.restore()
     assert rig.kernel.snapshot() == before
 
@@ -93,3 +95,26 @@ def test_v1_pod_keeps_room_for_a_containers_native_quota_and_no_limit_is_raised(
     rig.tick()
     quotas = [rig.quota(name) for name in ("more", "more/main", "less", "less/main")]
     assert quotas == [200_000, 50_000, 20_000, 20_000]
+
+
+@pytest.mark.parametrize(
+    ("amounts", "advice"),
+    [
+        ({"limit": "2000m"}, "limit 2 counts as 2m of a CPU"),
+        ({"limit": "16"}, "for 16 CPUs write 16000"),
+        ({"request": "1000m"}, "request 1 counts as 1m of a CPU"),
+        ({"request": 10, "limit": 50}, None),
+    ],
+)
+def test_cpus_written_for_millicores_are_explained(fs, amounts, advice):
+    rig = Rig(fs, "v2", CONFIG)
+    rig.add_pod("job", qos="BestEffort", containers=[batch(**amounts)])
+    rig.tick()
+    warnings = [e["message"] for e in rig.events if e["reason"] == "BadBatchQuantity"]
+    assert advice in " ".join(warnings) if advice else warnings == []
+
+
+@pytest.mark.parametrize("flag", [None, "*,-Resources", "-Resources,*", "OverSubscription"])
+def test_lending_always_limits(flag):
+    loaded = parse('{"agent": {"enabledFeatures": ["overSubscription"]}}', None, flag)
+    assert loaded.feature_names() == ["overSubscription", "resources"]

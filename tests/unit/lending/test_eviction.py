@@ -1,15 +1,15 @@
-"""All four evicting features, and the budget that they share."""
+"""Victims, the budget that all evicting features share, and Rubik's three."""
 
 import pytest
 
 from agent.config.load import parse
 from host.textfile import InputError
-from policies.actions import Use
+from policies.actions import Pressure, Use
 from policies.marks import watermarks
 from policies.settings.eviction import Eviction
-from policies.victims import choose
+from policies.victims import choose, justify
 from policies.workload import Workload
-from tests.support.busynode import GIB, MEMORY, batch_pod, offline_pod
+from tests.support.busynode import GIB, batch_pod, offline_pod
 from tests.support.pods import pod_manifest
 
 MIB = 2**20
@@ -144,7 +144,7 @@ def test_page_cache_is_neither_pressure_nor_relief(api, machine):
     api.add(batch_pod("anonymous"), memory=2 * GIB)
     machine.write("cached", "memory.stat", f"inactive_file {6 * GIB}\nactive_file {2 * GIB}")
     agent = api.agent("Eviction", eviction={"sustain": 0})
-    for system, evicted in ((0, []), (7 * GIB, ["anonymous"])):
+    for system, evicted in ((0, []), (11 * GIB, ["anonymous"])):
         machine.memory["system"] = system
         machine.advance(1)
         machine.write("cached", "memory.current", 9 * GIB)
@@ -164,40 +164,6 @@ def test_cpuevict_acts_from_its_threshold_without_a_cooldown_after_idle_checks(
     assert api.evicted() == []
     agent.run(1, step_s=1)
     assert api.evicted() == evicted
-
-
-@pytest.mark.parametrize(
-    ("loads", "evicted"),
-    [
-        ([6400] * 5, []),
-        ([6400] * 6, ["job"]),
-        ([6399] * 7, []),
-        ([6400] * 5 + [0] + [6400] * 5, []),
-    ],
-)
-def test_cpu_watermark_needs_a_full_minute(api, machine, loads, evicted):
-    api.add(batch_pod("job"))
-    agent = api.agent("Eviction")
-    for machine.cpu["job"] in loads:
-        agent.run(10, step_s=5)
-    assert api.evicted() == evicted
-
-
-@pytest.mark.parametrize(("resting_gib", "clears_after_s"), [(5.6, 60), (4, 10)])
-def test_pressure_stops_batch_placement_and_clears_by_itself(
-    api, machine, resting_gib, clears_after_s
-):
-    api.add(batch_pod("job", 1000, "1Gi"))
-    agent = api.agent("OverSubscription", "Eviction", overSubscription={"policy": "ratio"})
-    machine.memory["system"] = 15 * GIB
-    agent.run(20)
-    assert (api.offer(), api.offer(MEMORY), agent.status()["offer"]["state"]) == (1000, GIB, "held")
-
-    machine.memory["system"] = int(resting_gib * GIB)
-    agent.run(clears_after_s - 10)
-    assert api.offer() == 1000
-    agent.run(10)
-    assert api.offer() == 4800
 
 
 def stalling(api, machine, **sections):
@@ -310,3 +276,26 @@ def test_watermark_annotations_override_one_field_each(annotations, marks, fault
 def test_impossible_watermarks_are_refused(setting):
     with pytest.raises(InputError, match=setting.split('"')[1]):
         parse(f'{{"eviction": {{{setting}}}}}', None)
+
+
+@pytest.mark.parametrize(("high", "low"), [(85, 82), (60, 57), (95, 82), (2, 0)])
+def test_low_memory_watermark_that_is_not_given_lies_below_where_evictions_end(high, low):
+    loaded = parse(f'{{"eviction": {{"memoryHighWatermark": {high}}}}}', None)
+    assert watermarks("memory", loaded.config.eviction, {})[:2] == (high, low)
+
+
+@pytest.mark.parametrize(
+    ("victim", "rivals", "why"),
+    [
+        (use("a", 30), [], "is the only one that may go"),
+        (use("a", 30), [use("b", 90, priority=1)], "has the lowest priority of the 2 that may go"),
+        (use("a", 30), [use("b", 20), use("c", 25)], "uses the most of the 3 that may go"),
+        (use("a", 30, 200), [use("b", 30, 100)], "requests the most of the 2 that may go"),
+        (use("a", 30, started_at=9), [use("b", 30)], "started last of the 2 that may go"),
+        (use("a", 30), [use("b", 30)], "comes first by name of the 2 that may go"),
+        (use("a", 30, priority=1), [use("b", 20)], "brings the relief that those before it"),
+    ],
+)
+def test_each_victim_is_told_what_set_it_apart(victim, rivals, why):
+    pressure = Pressure(resource="cpu", reason="harm", felt="by", measured_s=0, need=1, uses=())
+    assert justify(victim, pressure, rivals).startswith(f"harm; by; it uses 30m of CPU, and {why}")

@@ -1,6 +1,11 @@
 """The offer, from the node's counters to the Node and the Lease."""
 
+import errno
 import json
+import os
+import shutil
+import time
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +13,7 @@ from agent.actions.link import batch_names
 from agent.actions.offer_api import lease_name
 from agent.metrics import Metrics
 from agent.progress import Progress
+from cgroupfs.files import Directory
 from host.textfile import InputError
 from policies.publishing import to_publish
 from tests.support.busynode import CPU, GIB, MEMORY, batch_pod, offline_pod
@@ -44,7 +50,7 @@ def test_batch_use_is_not_charged_twice_but_other_offline_use_counts(api, machin
     machine.cpu["system"] = 1500
     api.add(offline_pod("native"), cpu=500)
     agent = lend(api)
-    api.add(batch_pod("job", 3000), cpu=3000, memory=4 * GIB)
+    api.add(batch_pod("job", 3000, "4Gi"), cpu=3000, memory=4 * GIB)
     agent.run(70)
     assert (api.offer(), api.offer(MEMORY)) == (3600, 16 * GIB * 60 // 100)
 
@@ -128,7 +134,7 @@ def test_while_the_pods_are_out_of_date_nothing_is_lowered_or_vouched_for(api, m
     api.calls.clear()
     agent.run(100)
     assert api.calls == []
-    assert "pods have been unknown" in agent.engine.blocker
+    assert "the API server has not told of the node's pods" in agent.engine.blocker
 
 
 def test_without_a_lease_the_offer_only_falls_or_meets_its_floor(api, machine):
@@ -232,7 +238,7 @@ def test_metrics_tell_the_offer(api):
     [(1100, 10, 1000), (1101, 10, 1101), (980, 10, 1000), (979, 10, 979), (1001, 60, 1001)],
 )
 def test_small_changes_wait_for_the_next_minute(offered, age_s, published):
-    amounts = to_publish({CPU: offered}, [CPU], {CPU: 1000}, {}, held=False, age_s=age_s)
+    amounts = to_publish({CPU: offered}, [CPU], {CPU: 1000}, {}, held=(), age_s=age_s)
     assert amounts == {CPU: published}
 
 
@@ -248,3 +254,177 @@ def test_longest_node_names_get_valid_lease_names_of_their_own():
     one, other = lease_name("a" * 253), lease_name("a" * 252 + "b")
     assert one != other
     assert len(one) == 253
+
+
+def figures(agent):
+    return next(f for f in agent.status()["features"] if f["name"] == "overSubscription")["figures"]
+
+
+def on_lease(api, key):
+    return api.lease["metadata"]["annotations"][f"slackwater.io/{key}"]
+
+
+def stored_peaks(agent, resource):
+    agent.run(300)  # Saved once a slot.
+    return json.loads((agent.machine.state_dir / "history.json").read_text())[resource]["peaks"]
+
+
+def test_offline_use_outside_the_offer_narrows_it_while_it_lasts_and_leaves_no_trace(api, machine):
+    machine.cpu["system"], machine.memory["system"] = 800, 2 * GIB
+    machine.advance(0)
+    agent = lend(api, {})
+    alone = api.offer(), api.offer(MEMORY)
+    api.add(offline_pod("ordinary"), cpu=2000, memory=GIB)
+    api.add(batch_pod("greedy", 100, "1Gi", limited=False), cpu=3000, memory=2 * GIB)
+    agent.run(120)
+    assert (api.offer(), api.offer(MEMORY)) == (alone[0] - 2000, alone[1] - 2 * GIB)
+
+    for name in ("ordinary", "greedy"):
+        api.remove(name)
+    agent.run(130)
+    assert (api.offer(), api.offer(MEMORY)) == alone
+    assert (set(stored_peaks(agent, "cpu")), set(stored_peaks(agent, "memory"))) == ({10}, {12.5})
+
+
+def test_batch_pods_that_come_and_go_between_samples_are_not_booked_to_online_work(api, machine):
+    api.add(pod_manifest("proxy", qos="BestEffort"), cpu=400)
+    api.add(batch_pod("first"), cpu=1000)
+    agent = lend(api, {})
+    api.remove("first")
+    for number in range(12):
+        api.add(batch_pod(f"short-{number}", limited=False), cpu=6000)
+        machine.advance(8)
+        api.remove(f"short-{number}")
+        machine.advance(2)
+        agent.look(10)
+        assert figures(agent)["cpu_protected_percent"] == 5
+
+
+def test_use_of_an_online_pod_that_ended_in_the_batch_tier_stays_online_use(api, machine):
+    api.add(pod_manifest("proxy", qos="BestEffort"), cpu=4000)
+    api.add(batch_pod("job"), cpu=1000)
+    agent = lend(api, {})
+    machine.advance(10)
+    api.remove("proxy")
+    agent.look(10)
+    assert figures(agent)["cpu_protected_percent"] == 50
+
+
+def test_lease_tells_the_real_offer_where_the_node_shows_its_floor(api, machine):
+    api.add(batch_pod("job", 3000, None))
+    agent = lend(api, RATIO | {"resource": ["cpu"]})
+    assert (api.offer(), on_lease(api, "offered")) == (4800, f"{CPU}=4800")
+    machine.cpu["system"] = 6000
+    agent.run(150)
+    assert (api.offer(), on_lease(api, "held")) == (3000, "")
+    assert 1200 <= int(on_lease(api, "offered").removeprefix(f"{CPU}=")) <= 1224
+
+    agent.reload(machine.config())
+    agent.look(5)
+    assert (api.offer(), on_lease(api, "offered")) == (3000, f"{CPU}=0")
+
+
+def test_hold_reaches_the_lease_at_once_though_the_nodes_figures_stay(api, machine):
+    api.add(batch_pod("job", 8000, "16Gi"))
+    agent = lend(api, RATIO, "eviction")
+    machine.memory["system"] = 15 * GIB
+    agent.run(1, step_s=1)
+    assert on_lease(api, "held") == MEMORY
+
+
+@pytest.mark.parametrize("outage_s", [30, 90, 900])
+@pytest.mark.parametrize("restarted", [False, True])
+def test_offer_resumes_unbroken_when_the_api_server_returns(api, outage_s, restarted):
+    agent, pods = lend(api), api.pods()
+    api.error = "cannot reach the API server"
+    if restarted:
+        api._pods = None
+        agent = api.agent("OverSubscription", overSubscription=RATIO)
+    agent.run(outage_s)
+    assert "/proc" not in json.dumps([agent.status()["offer"], agent.problems()])
+
+    api.error, api._pods = None, pods
+    api.calls.clear()
+    for _ in range(30):
+        agent.run(1, step_s=1)
+        assert (api.offer(), agent.engine.blocker) == (4800, None)
+        assert any("/leases" in path for _, path in api.calls)
+
+
+def fill_the_disk(monkeypatch, machine):
+    full = os.statvfs_result((4096, 4096, 1000, 10, 0, 1000, 500, 500, 0, 255))
+    monkeypatch.setattr(os, "statvfs", lambda _: full)
+    return "nearly full"
+
+
+def refuse_the_journal(monkeypatch, machine):
+    (machine.state_dir / "journal.json.new").mkdir()
+    return "cannot save the journal"
+
+
+def refuse_the_limit(monkeypatch, machine):
+    def refuse(*_):
+        raise OSError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(Directory, "write", refuse)
+    return "Permission denied"
+
+
+@pytest.mark.parametrize("fault", [fill_the_disk, refuse_the_journal, refuse_the_limit])
+def test_what_cannot_be_limited_is_not_lent(api, machine, monkeypatch, fault):
+    agent = lend(api)
+    cause = fault(monkeypatch, machine)
+    api.add(batch_pod("job", 1000, "1Gi"))
+    agent.run(10, step_s=5)
+    assert (api.offer(), api.offer(MEMORY), on_lease(api, "held")) == (1000, GIB, f"{CPU},{MEMORY}")
+    assert cause in agent.status()["offer"]["reason"]
+    assert any(cause in problem for problem in agent.problems())
+
+    monkeypatch.undo()
+    shutil.rmtree(machine.state_dir / "journal.json.new", ignore_errors=True)
+    agent.run(20, step_s=5)
+    assert (api.offer(), on_lease(api, "held")) == (4800, "")
+    assert (machine.groups["job"] / "cpu.max").read_text().split()[0] == "100000"
+
+
+def test_limit_that_one_pod_makes_the_kernel_refuse_holds_nothing(api, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    agent = lend(api)
+    monkeypatch.setattr(Directory, "write", refuse)
+    api.add(batch_pod("job", 1000, "1Gi"))
+    agent.run(20, step_s=5)
+    assert (api.offer(), on_lease(api, "held")) == (4800, "")
+
+
+def test_resource_without_a_limit_in_the_kernel_is_not_lent(api, machine):
+    for path in machine.root.rglob("memory.max"):
+        path.unlink()
+    agent = lend(api)
+    assert (api.offer(), api.offer(MEMORY)) == (4800, 0)
+    assert "no cgroup has a memory limit" in agent.problems()[0]
+
+
+RELEASED_HISTORY = Path(__file__).with_name("history-v1.json")
+
+
+@pytest.mark.parametrize("pool_gib", [0, 16])
+def test_history_of_the_first_release_is_carried_over(api, machine, pool_gib):
+    released = json.loads(RELEASED_HISTORY.read_text())
+    expected = {name: released[name]["peaks"] for name in ("cpu", "memory")}
+    if pool_gib:  # That release counted the pools as part of the node, and as used.
+        machine.huge_pages = pool_gib * GIB
+        released["memory"]["size"] *= 2
+        released["memory"]["peaks"] = [p and 50 + p / 2 for p in expected["memory"]]
+    for name in expected:
+        released[name]["lastSlot"] = int(time.time() // 300) - 1
+    (machine.state_dir / "history.json").write_text(json.dumps(released))
+    machine.advance(0)
+
+    agent = lend(api, {})
+
+    for name, peaks in expected.items():
+        assert figures(agent)[f"{name}_history_seconds"] >= 86_400
+        assert stored_peaks(agent, name)[: len(peaks)] == pytest.approx(peaks, abs=0.011)
+    assert agent.problems() == []

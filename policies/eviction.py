@@ -1,0 +1,87 @@
+"""The feature `eviction`: offline work goes only where there is a need.
+
+That is when memory is short, when it harms online work, or when it starves. A full node is no need.
+"""
+
+from dataclasses import dataclass, replace
+
+from policies.actions import Action, Pressure
+from policies.blame import Blame, assign_blame
+from policies.metering import cpu_uses
+from policies.non_batch import CpuSample, sample_cpu
+from policies.policy import Decision, Policy, Problem, Support
+from policies.quotas import cap, capped_groups
+from policies.settings.eviction import Eviction
+from policies.starvation import Starvation, find_starved
+from policies.usage_evict import Check, conclude, eviction_support
+from policies.victims import is_spared
+from policies.view import NodeView
+from policies.waits import INTERVAL_S
+from policies.watermarks import Level, cpu_level, marks_of, memory_level
+
+PAUSE_REASON = f"paused for {INTERVAL_S} s, to see whether it is what online work waits for"
+
+
+@dataclass(frozen=True)
+class Needs:
+    memory: Level
+    cpu: Level
+    sample: CpuSample
+    starvation: Starvation
+    blame: Blame
+    harm_measured_s: float | None
+
+
+class EvictionByNeed(Policy[Eviction, Needs]):
+    @property
+    def interval_s(self) -> float:
+        return 1
+
+    def probe(self, view: NodeView) -> Support:
+        return eviction_support(
+            view, "offline work is evicted when memory is short, or it does harm, or it starves"
+        )
+
+    def step(self, view: NodeView, state: Needs | None) -> Needs:
+        """Memory is judged each second, and all else whenever harm has been measured."""
+        settings, measured_s = self.settings, view.harm.measured_s
+        memory = memory_level(view, settings, state.memory if state else None)
+        if state and state.harm_measured_s == measured_s:
+            return replace(state, memory=memory)
+        sample = sample_cpu(view, state.sample if state else None)
+        uses, from_s = cpu_uses(view, sample.offline), (state.sample if state else sample).at_s
+        cpu = Level(Check("cpu", None, unreadable=sample.node is None, of="online"))
+        if sample.busy:
+            cpu = cpu_level(view, settings, state.cpu if state else None, sample.busy, uses, from_s)
+        blame = state.blame if state else Blame()
+        starved = state.starvation if state and not blame.pausing else Starvation()
+        return Needs(
+            memory,
+            cpu,
+            sample,
+            find_starved(view, settings, starved, uses, from_s),
+            assign_blame(view, settings, blame, sample, uses),
+            measured_s,
+        )
+
+    def decide(self, view: NodeView, state: Needs | None) -> Decision:
+        assert state is not None
+        decision = conclude(state.cpu.check, state.memory.check)
+        actions: list[Action] = [*state.blame.actions, *filter(None, [state.starvation.pressure])]
+        said = [each.reason for each in actions if isinstance(each, Pressure)]
+        problems = list(decision.problems)
+        for level in (state.memory, state.cpu):
+            marks = marks_of(view, self.settings, level.check.resource)
+            actions += level.actions(marks)
+            problems += map(Problem, marks.faults)
+        wants = []
+        if state.blame.pausing:
+            said.append(f"offline work is {PAUSE_REASON}")
+            wants = [
+                replace(want, transient=True)
+                for workload, group in capped_groups(view)
+                if not is_spared(workload)
+                for want in cap(view, workload, group, 0, PAUSE_REASON)
+            ]
+        figures = {**decision.figures, "starving_pods": len(state.starvation.since_s)}
+        return Decision(wants, problems, "; ".join([*said, decision.summary]), figures, actions)
