@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from kube.quantity import parse_quantity
@@ -106,3 +107,43 @@ def test_memory_stall_of_an_online_unit_stops_the_largest_offline_unit(
     wait_for(lambda: unit_property("job-big", "ActiveState") == "inactive", "the unit to stop")
     wait_for(lambda: int(web.read("memory.current")) > 40 << 20, "the online unit's memory")
     assert unit_property("job-small", "ActiveState") == "active"
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    sh("mount", "-t", "tmpfs", "-o", "size=8m", "none", tmp_path)
+    yield tmp_path
+    sh("umount", "--lazy", tmp_path)
+
+
+@pytest.fixture
+def huge_pages():
+    sh("sysctl", "vm.nr_hugepages=200")
+    yield int(sh("sysctl", "-n", "vm.nr_hugepages")) << 21
+    sh("sysctl", "vm.nr_hugepages=0")
+
+
+def test_huge_pages_are_left_out_and_a_full_disk_stops_lending(
+    api, kubelet, huge_pages, small_disk, start_agent
+):
+    lending = {"policy": "threshold", "memoryThreshold": 100, "resource": ["memory"], "interval": 2}
+    agent = start_agent(
+        {"agent": {"enabledFeatures": ["overSubscription"]}, "overSubscription": lending}
+    )
+
+    def offer():
+        allocatable = api.get(f"/api/v1/nodes/{NODE}")["status"]["allocatable"]
+        return parse_quantity(allocatable.get(MEMORY, 0))
+
+    wait_for(offer, "the offer", every_s=1)
+    (feature,) = (each for each in agent.status()["features"] if each["name"] == "overSubscription")
+    memory = psutil.virtual_memory()
+    assert huge_pages > 200 << 20
+    ordinary_percent = 100 - 100 * memory.available / (memory.total - huge_pages)
+    assert feature["figures"]["memory_protected_percent"] == pytest.approx(ordinary_percent, abs=3)
+
+    sh("dd", "if=/dev/zero", f"of={small_disk}/filler", "bs=1M", check=False)
+    wait_for(lambda: not offer(), "the offer to be taken back", every_s=1)
+    assert "nearly full" in agent.status()["offer"]["reason"]
+    (small_disk / "filler").unlink()
+    wait_for(offer, "the offer to return", every_s=1)
