@@ -1,30 +1,61 @@
-"""How far non-batch use may rise within the next hour, judged by the rises of the past week."""
+"""A node's history of use, and how far the outlook drawn from it has fallen short."""
 
-import math
-from bisect import bisect_left, bisect_right
+from bisect import insort
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from policies.actions import History
+from policies.outlook import (
+    DAY_SLOTS,
+    HORIZON_SLOTS,
+    SLOT_S,
+    WEEK_SLOTS,
+    Outlook,
+    Peaks,
+    look_ahead,
+    measured,
+)
 
-SLOT_S = 300
-HORIZON_SLOTS = 12
-DAY_SLOTS = 288
-KEPT_SLOTS = 7 * DAY_SLOTS
+KEPT_SLOTS = 30 * DAY_SLOTS
+"""A week of errors, and the three weeks that the oldest one's outlook read, with some to spare."""
+EPISODE_SLOTS = 2 * HORIZON_SLOTS
+"""Errors this close to each other are taken to have one cause."""
 
-Peaks = tuple[float | None, ...]
+
+class Error(NamedTuple):
+    percent: float
+    """The peak of the hour after the slot, less the outlook's."""
+    slot: int
 
 
 class Forecast(NamedTuple):
-    history: History
-    rises: tuple[float, ...]
-    """For each slot whose next hour is over, that hour's peak less its own. Sorted."""
+    """All of it follows from `history`, so nothing else is stored."""
 
-    def rise_percent(self, risk_percent: float) -> float:
-        """The rise that only this percent of past hours exceeded."""
-        if not self.rises:
-            return 0.0
-        rank = math.ceil((len(self.rises) - 1) * (1 - risk_percent / 100))
-        return max(self.rises[rank], 0.0)
+    history: History
+    outlook: Outlook
+    """For the last slot, which is still open."""
+    errors: tuple[Error, ...]
+    """For each slot of the past week whose next hour is over. Sorted."""
+
+    def error_percent(self, risk_percent: float) -> float:
+        """The error that only this percent of past hours exceeded, the worst episode aside.
+
+        One surprise spoils every outlook of the hour before it. Counted, it alone would set the
+        margin for days.
+        """
+        others = (
+            error.percent
+            for error in reversed(self.errors)
+            if abs(error.slot - self.errors[-1].slot) > EPISODE_SLOTS
+        )
+        return next(islice(others, int(len(self.errors) * risk_percent / 100), None), 0.0)
+
+    @property
+    def day_error_percent(self) -> float:
+        """The worst among the hours that ended within the last day."""
+        first = self.history.last_slot - HORIZON_SLOTS - DAY_SLOTS
+        return next((error.percent for error in reversed(self.errors) if error.slot >= first), 0.0)
 
     @property
     def known_s(self) -> int:
@@ -33,50 +64,60 @@ class Forecast(NamedTuple):
 
     @property
     def maturity(self) -> float:
-        """From 0 to 1, which is a day of known rises: the shortest cycle that a service has."""
-        return min(len(self.rises) / DAY_SLOTS, 1.0)
+        """From 0 to 1, which is a day of known errors: the shortest cycle that a service has."""
+        return min(len(self.errors) / DAY_SLOTS, 1.0)
 
 
 def resume(stored: History | None, size: int, time_s: float) -> Forecast:
     """Shares of a node of another size say little about this one."""
     slot = int(time_s // SLOT_S)
     if stored is None or not stored.peaks or abs(stored.size - size) > size / 20:
-        return Forecast(History(size, slot, (None,)), ())
+        return Forecast(History(size, slot, (None,)), Outlook(), ())
     peaks = stored.peaks[-KEPT_SLOTS:]
-    rises = (_rise(peaks, start) for start in range(len(peaks) - HORIZON_SLOTS - 1))
     history = History(size, min(stored.last_slot, slot), peaks)  # The clock may have gone back.
-    return Forecast(history, tuple(sorted(rise for rise in rises if rise is not None)))
+    errors = _errors(history, _first_judged(history.last_slot), history.last_slot)
+    return Forecast(history, look_ahead(peaks, len(peaks) - 1), tuple(sorted(errors)))
 
 
 def record(forecast: Forecast, time_s: float, used_percent: float) -> Forecast:
-    (size, last_slot, peaks), rises = forecast
-    slot = max(int(time_s // SLOT_S), last_slot)
+    size, last_slot, peaks = forecast.history
+    slot, peak = int(time_s // SLOT_S), round(used_percent, 2)
+    if slot > last_slot:
+        return _open_slot(forecast, slot, peak)
+    if peaks[-1] is not None and peaks[-1] >= peak:
+        return forecast
+    return forecast._replace(history=History(size, last_slot, _joined(peaks[:-1], (peak,))))
+
+
+def _open_slot(forecast: Forecast, slot: int, peak: float) -> Forecast:
+    size, last_slot, peaks = forecast.history
     if slot - last_slot >= KEPT_SLOTS:
-        peaks, rises, last_slot = (None,), (), slot
-    for _ in range(slot - last_slot):
-        peaks, rises = _open_slot(peaks, rises)
-    peak = max(peaks[-1] or 0.0, round(used_percent, 2))
-    return Forecast(History(size, slot, (*peaks[:-1], peak)), rises)
+        return Forecast(History(size, slot, (peak,)), Outlook(), ())
+    added = (None,) * (slot - last_slot - 1) + (peak,)
+    history = History(size, slot, _joined(peaks, added))
+    errors, first = list(forecast.errors), _first_judged(slot)
+    if first > _first_judged(last_slot):
+        errors = [error for error in errors if error.slot >= first]
+    for error in _errors(history, max(last_slot - HORIZON_SLOTS, first), last_slot):
+        insort(errors, error)
+    return Forecast(history, look_ahead(history.peaks, len(history.peaks) - 1), tuple(errors))
 
 
-def _open_slot(peaks: Peaks, rises: tuple[float, ...]) -> tuple[Peaks, tuple[float, ...]]:
-    if len(peaks) > HORIZON_SLOTS:
-        rise = _rise(peaks, len(peaks) - HORIZON_SLOTS - 1)
-        if rise is not None:
-            at = bisect_right(rises, rise)
-            rises = (*rises[:at], rise, *rises[at:])
-    if len(peaks) >= KEPT_SLOTS:
-        rise = _rise(peaks, 0)
-        if rise is not None:
-            at = bisect_left(rises, rise)
-            rises = rises[:at] + rises[at + 1 :]
-        peaks = peaks[1:]
-    return (*peaks, None), rises
+def _joined(peaks: Peaks, added: Peaks) -> Peaks:
+    return peaks[len(added) - KEPT_SLOTS :] + added
 
 
-def _rise(peaks: Peaks, start: int) -> float | None:
-    level = peaks[start]
-    if level is None:
-        return None
-    ahead = [peak for peak in peaks[start + 1 : start + 1 + HORIZON_SLOTS] if peak is not None]
-    return max(ahead) - level if ahead else None
+def _first_judged(slot: int) -> int:
+    """A week back. It moves by the hour, because each move costs a pass over the errors."""
+    return slot - slot % HORIZON_SLOTS - WEEK_SLOTS
+
+
+def _errors(history: History, first: int, last: int) -> Iterator[Error]:
+    """For the measured slots from `first` to `last` whose next hour is over."""
+    peaks = history.peaks
+    oldest = history.last_slot - len(peaks) + 1
+    for slot in range(max(first, oldest), min(last + 1, history.last_slot - HORIZON_SLOTS)):
+        at = slot - oldest
+        level, ahead = peaks[at], measured(peaks, at + 1, at + 1 + HORIZON_SLOTS)
+        if level is not None and ahead:
+            yield Error(max(ahead) - look_ahead(peaks, at).peak_percent(level), slot)

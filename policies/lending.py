@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from policies import forecast
 from policies.actions import History, Lent
-from policies.forecast import SLOT_S, Forecast
+from policies.forecast import Forecast
+from policies.outlook import SLOT_S
 from policies.settings.lending import OverSubscription
 
 RATIO_SAMPLES = 10
@@ -15,13 +16,19 @@ SMOOTHING_S: dict[Lent, int] = {"cpu": 60, "memory": 1}
 class Caution(NamedTuple):
     risk_factor: float
     headroom_percent: float
-    """Rises come in runs, and the next may pass all that went before."""
+    """Errors come in runs, and the next may pass all that went before."""
     cold_percent: float
-    """The margin without any history. It fades as the first day's comes in."""
+    """The headroom without any history. It shrinks to the usual as the first day's comes in."""
+    surprise_percent: float
+    """The most that the last day's worst error adds to the margin, however rare its like."""
 
 
-# Too little CPU slows batch work down, but too little memory kills it.
-CAUTION: dict[Lent, Caution] = {"cpu": Caution(1, 1, 20), "memory": Caution(0.1, 5, 30)}
+# Too little CPU slows batch work down, but too little memory kills it. docs/forecast.md says how
+# the figures were chosen.
+CAUTION: dict[Lent, Caution] = {
+    "cpu": Caution(risk_factor=1, headroom_percent=1.25, cold_percent=10, surprise_percent=0),
+    "memory": Caution(risk_factor=0.1, headroom_percent=5, cold_percent=30, surprise_percent=10),
+}
 
 
 class Sample(NamedTuple):
@@ -47,7 +54,7 @@ class Past(NamedTuple):
 
     @property
     def level_percent(self) -> float:
-        """The peak of the last slot's length, which is what past rises were measured from."""
+        """The peak of the last slot's length, which is what past outlooks started from."""
         now_s = self.samples[-1].time_s
         return max(s.smoothed_protected_percent for s in self.samples if now_s - s.time_s < SLOT_S)
 
@@ -70,10 +77,13 @@ def observe(
 
 
 def margin_percent(past: Past, settings: OverSubscription) -> float:
-    caution = CAUTION[past.resource]
-    learnt = past.forecast.rise_percent(settings.risk * caution.risk_factor)
-    cold = caution.cold_percent * (1 - past.forecast.maturity)
-    return max(learnt + caution.headroom_percent, cold)
+    """How far above its level protected use may be within the hour. Never under the headroom."""
+    caution, known, level = CAUTION[past.resource], past.forecast, past.level_percent
+    error = known.error_percent(settings.risk * caution.risk_factor)
+    error += min(max(known.day_error_percent - error, 0.0), caution.surprise_percent)
+    rise = max(known.outlook.peak_percent(level) + error - level, 0.0)
+    cold = (caution.cold_percent - caution.headroom_percent) * (1 - known.maturity)
+    return rise + caution.headroom_percent + cold
 
 
 def offer_percent(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from policies import lending
 from policies.actions import Lent
-from policies.forecast import DAY_SLOTS, HORIZON_SLOTS, SLOT_S
+from policies.outlook import DAY_SLOTS, HORIZON_SLOTS, SLOT_S
 from policies.settings.lending import OverSubscription
 
 POLICIES = ("forecast", "ratio", "threshold")
@@ -49,7 +49,9 @@ def replay(
     resource: Lent,
     settings: OverSubscription,
     ceiling: int,
+    top: int = 100,
 ) -> Replay:
+    """`top` is the use at which an eviction feature would take an offer back."""
     variants = {name: settings.model_copy(update={"policy": name}) for name in POLICIES}
     offers: dict[str, list[float]] = {name: [] for name in POLICIES}
     past = lending.begin(resource, 100, times_s[0])
@@ -58,9 +60,9 @@ def replay(
             past = lending.observe(past, time_s, percent)
         for name, variant in variants.items():
             # Without a reading the agent withdraws its offer.
-            offer = (
-                0.0 if percent is None else lending.offer_percent(past, variant, ceiling=ceiling)
-            )
+            offer = 0.0
+            if percent is not None:
+                offer = lending.offer_percent(past, variant, ceiling=ceiling, top_percent=top)
             offers[name].append(math.floor(offer * 100 + _ROUNDING) / 100)
     peaks = _peaks_ahead(times_s, used)
     oracle = [max(ceiling - peaks.get(row, ceiling), 0.0) for row in range(len(used))]
