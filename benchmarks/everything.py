@@ -1,4 +1,7 @@
-"""Run every benchmark that needs no guest, and save each one's table and chart."""
+"""Run every benchmark that needs no guest, and save each one's table and chart.
+
+`day` is left out, since it alone takes as long as all of these.
+"""
 
 import argparse
 import subprocess

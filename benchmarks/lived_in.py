@@ -1,13 +1,15 @@
 """A node as the agent would meet it: pods in a real API server, and their cgroups in the kernel."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from benchmarks.netnode import UPLINK
@@ -62,6 +64,38 @@ def typical_pod(name: str, number: int) -> StoredPod:
     )
 
 
+def stand_in(root: Path, group: str, files: Mapping[str, str]) -> None:
+    """Make plain files for a cgroup, and for each above it that has none yet."""
+    path = root / group
+    if not path.exists():
+        if group:
+            stand_in(root, os.path.dirname(group), files)
+        path.mkdir()
+        for file, text in files.items():
+            (path / file).write_text(text)
+
+
+def start_node_agent(
+    scratch: ScratchNode, name: str, config: dict[str, Any], kubeconfig: Path, *variables: str
+) -> subprocess.Popen[str]:
+    """Run the agent of the Node `name`, confined, until it is ready. `variables` are NAME=VALUE."""
+    directory, agent = scratch.directory, ConfinedAgent(scratch.directory)
+    confinement = {
+        "cgroupRoot": str(scratch.agent_root),
+        "sysRoot": str(directory),  # So that it finds no real resctrl or disk.
+        "writeSysctls": False,
+    }
+    config = config | {"agent": config.get("agent", {}) | confinement}
+    (directory / "config.json").write_text(json.dumps(config))
+    command = ["env", *variables, sys.executable, "-P", "-m", "slackwater", "agent"]
+    command += [f"--config={directory}/config.json", f"--state-dir={directory}/state"]
+    command += [f"--kubeconfig={kubeconfig}", f"--node-name={name}", "--listen=127.0.0.1:0"]
+    with agent.log.open("w") as log:
+        process = scratch.spawn("system", command, log)
+    agent.wait_ready(process)
+    return process
+
+
 class LivedInNode:
     def __init__(
         self, cluster: Any, name: str, scratch: ScratchNode, network: PodNetwork | None
@@ -99,24 +133,10 @@ class LivedInNode:
             list(pool.map(self.cluster.delete_pod, (pod.name for pod in pods)))
 
     def start_agent(self, config: dict[str, Any], kubeconfig: Any) -> subprocess.Popen[str]:
-        directory = self.scratch.directory
-        confinement = {
-            "cgroupRoot": str(self.scratch.agent_root),
-            "sysRoot": str(directory),  # So that it finds no real resctrl or disk.
-            "writeSysctls": False,
-        }
-        link = directory / "class/net" / UPLINK
+        link = self.scratch.directory / "class/net" / UPLINK
         link.mkdir(parents=True, exist_ok=True)
         (link / "speed").write_text("10000\n")
-        config = config | {"agent": config.get("agent", {}) | confinement}
-        (directory / "config.json").write_text(json.dumps(config))
-        command = [sys.executable, "-P", "-m", "slackwater", "agent", "--listen=127.0.0.1:0"]
-        command += [f"--config={directory}/config.json", f"--state-dir={directory}/state"]
-        command += [f"--kubeconfig={kubeconfig}", f"--node-name={self.name}"]
-        with self.agent.log.open("w") as log:
-            process = self.scratch.spawn("system", command, log)
-        self.agent.wait_ready(process)
-        return process
+        return start_node_agent(self.scratch, self.name, config, kubeconfig)
 
     def status(self) -> Any:
         return json.loads(self.agent.get("/status")[1])
@@ -136,13 +156,7 @@ class LivedInNode:
 
     def _stand_in(self, group: str) -> None:
         for name, files in _STAND_INS.items() if self.scratch.version == 1 else ():
-            path = self.scratch.agent_root / name
-            for part in group.split("/"):
-                path /= part
-                if not path.exists():
-                    path.mkdir(parents=True)
-                    for file, text in files.items():
-                        (path / file).write_text(text)
+            stand_in(self.scratch.agent_root / name, group, files)
 
 
 @contextmanager

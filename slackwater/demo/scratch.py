@@ -45,8 +45,11 @@ def idlest_cpus(count: int = 2) -> list[int]:
     return sorted(sorted(allowed, key=lambda cpu: -rested.get(f"cpu{cpu}", 0))[:count])
 
 
-def cpu_hierarchies(root: Path) -> dict[str, Hierarchy]:
-    """Where scratch cgroups go, by controller. Nothing above them is ever changed."""
+def cpu_hierarchies(root: Path, *, pressure: bool = False) -> dict[str, Hierarchy]:
+    """Where scratch cgroups go, by controller. Nothing above them is ever changed.
+
+    With `pressure` they also go where the pressure files are, which on v1 is `unified`.
+    """
     try:
         layout = detect(root, Path("/proc"))
     except NoCgroupsError as error:
@@ -55,7 +58,12 @@ def cpu_hierarchies(root: Path) -> dict[str, Hierarchy]:
     if cpu is None or not (cpu.root / "cgroup.procs").exists():
         raise NoScratchError(f"the CPU controller is not mounted under {root}")
     if cpu.version == 1:
-        return {name: layout.v1[name] for name in ("cpu", "cpuacct") if name in layout.v1}
+        found = {name: layout.v1[name] for name in ("cpu", "cpuacct") if name in layout.v1}
+        if not pressure:
+            return found
+        if layout.unified is None:
+            raise NoScratchError(f"pressure files need cgroup2, which is not mounted under {root}")
+        return found | {"unified": layout.unified}
     control = cpu.root / "cgroup.subtree_control"
     if "cpu" not in control.read_text().split():
         raise NoScratchError(f"the CPU controller is off in {control} (writing +cpu turns it on)")
@@ -125,6 +133,11 @@ class ScratchNode:
             for controller, root in self.roots.items():
                 (self.agent_root / controller).symlink_to(root)
 
+    def move(self, pid: int, group: str) -> None:
+        """From now on the process ends with the node."""
+        for path in self.paths(group):
+            Directory(str(path)).write("cgroup.procs", str(pid))
+
     def spawn(
         self, group: str, command: Sequence[str], output: IO[str] | None = None
     ) -> subprocess.Popen[str]:
@@ -138,8 +151,7 @@ class ScratchNode:
             start_new_session=True,  # Ctrl-C is for the parent alone.
         )
         self.processes.append(process)
-        for path in self.paths(group):
-            Directory(str(path)).write("cgroup.procs", str(process.pid))
+        self.move(process.pid, group)
         os.sched_setaffinity(process.pid, self.cpus)
         send(process, "go")
         return process
@@ -166,9 +178,9 @@ def receive(process: subprocess.Popen[str]) -> str:
 
 @contextmanager
 def scratch_node(
-    pods: Sequence[Pod], cpus: Sequence[int], files_in: str | None = None
+    pods: Sequence[Pod], cpus: Sequence[int], files_in: str | None = None, *, pressure: bool = False
 ) -> Iterator[ScratchNode]:
-    hierarchies = cpu_hierarchies(CGROUP_ROOT)
+    hierarchies = cpu_hierarchies(CGROUP_ROOT, pressure=pressure)
     node = ScratchNode(Path(tempfile.mkdtemp(prefix=PREFIX, dir=files_in)), hierarchies, cpus)
     # Leaving this block closes the janitor's input, and waits until it has cleaned up.
     with subprocess.Popen(
