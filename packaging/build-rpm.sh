@@ -21,6 +21,6 @@ mkdir "$top/SOURCES"
 
 tar -cf "$top/SOURCES/slackwater-wheels-$version.tar" -C "$top" wheels
 tar -czf "$top/SOURCES/slackwater-$version.tar.gz" --transform "s,^,slackwater-$version/," \
-    LICENSE README.md config.example.json docs packaging/completion.py systemd
+    LICENSE README.md CHANGELOG.md config.example.json docs packaging/completion.py systemd
 rpmbuild -bb --quiet --define "_topdir $top" --define "python $python" "$@" packaging/slackwater.spec
 cp -v "$top"/RPMS/*/*.rpm "$out"

@@ -84,7 +84,7 @@ fi
 
 %files
 %license LICENSE
-%doc README.md config.example.json docs
+%doc README.md CHANGELOG.md config.example.json docs
 %{_bindir}/slackwater
 %{home}
 %{_unitdir}/slackwater.service

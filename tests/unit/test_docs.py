@@ -15,7 +15,9 @@ from tests.support.reference import DOCS, pages
 from tests.support.rig import OFFLINE, Rig
 
 ROOT = DOCS.parent
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(DOCS.glob("*.md")))}
+PAGES = {
+    path: path.read_text() for path in (*sorted(ROOT.glob("*.md")), *sorted(DOCS.glob("*.md")))
+}
 CODE_SPANS = " ".join(re.findall(r"`([^`]+)`", " ".join(PAGES.values()).replace("```", "`")))
 
 
