@@ -167,6 +167,11 @@ def build_parser() -> argparse.ArgumentParser:
         choices=("dmy", "mdy"),
         help="how to read dates such as 01/02/2024, if the file leaves it open",
     )
+    backtest.add_argument(
+        "--unit",
+        choices=("percent", "fraction"),
+        help="whether 0.5 is half a percent or half the node, if a column never exceeds 1",
+    )
 
     _add_scheduling(command)
 

@@ -31,10 +31,11 @@ class Usage:
     """None: not measured."""
 
 
-def read_usage(path: Path, date_order: str | None = None) -> Usage:
+def read_usage(path: Path, date_order: str | None = None, unit: str | None = None) -> Usage:
+    """`unit` is "percent" or "fraction", for cells without a % sign. None: the file must tell."""
     text = read_text(path, limit_bytes=LIMIT_BYTES)
     sheet = Sheet(text, str(path), _COLUMNS, _COLUMNS, max_rows=MAX_ROWS)
-    cpu, memory = _percents(sheet, "cpu_percent"), _percents(sheet, "memory_percent")
+    cpu, memory = _percents(sheet, "cpu_percent", unit), _percents(sheet, "memory_percent", unit)
     try:
         times_s = cells.times(sheet.texts("timestamp", needed=True), date_order)
     except cells.BadCell as error:
@@ -51,6 +52,9 @@ def read_usage(path: Path, date_order: str | None = None) -> Usage:
     if all(percent is None for percent in cpu + memory):
         line = sheet.lines[0]
         raise InputError(f"{path}: line {line}: neither this row nor any other has a figure")
+    if unit is None:
+        _refuse_fractions(sheet, "cpu_percent", cpu)
+        _refuse_fractions(sheet, "memory_percent", memory)
     order = [first[time_s] for time_s in sorted(first)]
     return Usage(
         sorted(first),
@@ -58,11 +62,22 @@ def read_usage(path: Path, date_order: str | None = None) -> Usage:
     )
 
 
-def _percents(sheet: Sheet, column: str) -> Series:
+def _percents(sheet: Sheet, column: str, unit: str | None) -> Series:
     found = []
     for row, text in enumerate(sheet.texts(column)):
         try:
-            found.append(cells.percent(text))
+            found.append(cells.percent(text, fraction=unit == "fraction"))
         except ValueError as error:
             raise sheet.bad(row, column, str(error)) from error
     return found
+
+
+def _refuse_fractions(sheet: Sheet, column: str, percents: Series) -> None:
+    """Fractions read as percent make any node look idle. A title's "percent" is no proof."""
+    highest = max(percent or 0.0 for percent in percents)
+    if 0 < highest <= 1 and not any(text.endswith("%") for text in sheet.texts(column)):
+        raise InputError(
+            f"{sheet.source}: {column} never exceeds 1, so {highest:g} may mean "
+            f"{100 * highest:g}% or {highest:g}% of the node; give --unit fraction or --unit "
+            "percent, or, if the columns differ, write % after the figures that are in percent"
+        )

@@ -7,7 +7,7 @@ from typing import Any
 from agent.config.load import load
 from host.textfile import InputError
 from policies.actions import Lent
-from policies.marks import lending_ceiling
+from policies.marks import lending_ceiling, lending_top
 from slackwater import render
 from slackwater.backtest.replay import Replay, replay
 from slackwater.backtest.usage import HEADER, Usage, read_usage
@@ -21,7 +21,7 @@ def run(args: Namespace) -> int:
     loaded = load(args.config)
     settings = loaded.config.over_subscription
     features = {f.name: loaded.config.section(f.section) for f in loaded.features}
-    usage = read_usage(args.file, args.date_order)
+    usage = read_usage(args.file, args.date_order, args.unit)
     replays = {
         resource: replay(
             usage.times_s,
@@ -29,6 +29,7 @@ def run(args: Namespace) -> int:
             resource,
             settings,
             lending_ceiling(resource, settings.ceiling, features, {}),
+            lending_top(resource, features, {}),
         )
         for resource, used in usage.percents.items()
     }
@@ -99,11 +100,8 @@ def _report(usage: Usage, replays: Mapping[Lent, Replay], policy: str) -> dict[s
 
 def _warnings(usage: Usage) -> Iterator[str]:
     for resource, used in usage.percents.items():
-        known = [percent for percent in used if percent is not None]
-        if len(known) < len(used):
-            yield f"{len(used) - len(known)} rows have no {resource} figure, and offer none of it"
-        if known and 0 < max(known) <= 1:
-            yield f"{resource} use never exceeds 1%; if the figures are fractions, multiply by 100"
+        if missing := used.count(None):
+            yield f"{missing} rows have no {resource} figure, and offer none of it"
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:

@@ -36,14 +36,21 @@ def tidy(text: str) -> str:
     return text.strip().removeprefix("=").strip("\"'").strip()
 
 
-def percent(text: str) -> float | None:
-    """None: not measured. No percentage has thousands, so a comma is always the decimal mark."""
+def percent(text: str, *, fraction: bool = False) -> float | None:
+    """None: not measured. No percentage has thousands, so a comma is always the decimal mark.
+
+    With `fraction`, a figure without a % sign is a share of 1.
+    """
     if not text:
         return None
     number = text.removesuffix("%").strip()
     if not _DECIMAL.fullmatch(number):
         raise ValueError(f"{quote(text)} is not a number")
     value = float(number.replace(",", "."))
+    if fraction and not text.endswith("%"):
+        if not 0 <= value <= 1:
+            raise ValueError(f"{quote(text)} is not a fraction between 0 and 1")
+        return round(100 * value, 10)  # 0.07 would be 7.000000000000001.
     if not 0 <= value <= 100:
         raise ValueError(f"{quote(text)} is not between 0 and 100 percent of the node")
     return value

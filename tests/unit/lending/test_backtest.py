@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from host.textfile import InputError
+from policies.marks import RELIEF_MARGIN_PERCENT
 from policies.settings.lending import OverSubscription
 from slackwater.backtest.replay import replay
 from slackwater.backtest.usage import HEADER, MAX_ROWS, read_usage
@@ -15,6 +16,9 @@ from slackwater.cli import main
 START = 1705276500  # 2024-01-14 23:55 UTC.
 TIMES = [START, START + 300, START + 600]
 CLEAN = f"{HEADER}\n{START},9.5,40\n{START + 300},10.25,41\n{START + 600},11,42.5\n"
+LENDING = {
+    "agent": {"enabledFeatures": ["preemption", "overSubscription", "resources", "eviction"]}
+}
 
 
 def write(tmp_path, text, encoding="utf-8"):
@@ -23,8 +27,8 @@ def write(tmp_path, text, encoding="utf-8"):
     return path
 
 
-def history(tmp_path, cpu):
-    rows = (f"{START + 300 * row},{percent},30\n" for row, percent in enumerate(cpu))
+def history(tmp_path, cpu, memory=30):
+    rows = (f"{START + 300 * row},{percent},{memory}\n" for row, percent in enumerate(cpu))
     return str(write(tmp_path, f"{HEADER}\n{''.join(rows)}"))
 
 
@@ -66,17 +70,39 @@ def test_scores_and_offers_of_a_history_with_one_spike(tmp_path, capsys):
     assert result["policies"]["oracle"] == {"meanOfferPercent": 58.8, "overrunPercent": 0}
     assert result["policies"]["forecast"]["overrunPercent"] == 12
     lines = out.read_text().splitlines()
-    assert (lines[:2], len(lines)) == ([HEADER, f"{START},40.00,20.00"], 401)
+    assert (lines[:2], len(lines)) == ([HEADER, f"{START},50.00,20.00"], 401)
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def mean_offers(tmp_path, capsys, memory, config):
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(config))
+    usage = history(tmp_path, [20] * 900, memory)
+    assert main(["backtest", usage, "--json", f"--config={path}"]) == 0
+    policies = json.loads(capsys.readouterr().out)["resources"]["memory"]["policies"]
+    return {name: score["meanOfferPercent"] for name, score in policies.items()}
+
+
+@pytest.mark.parametrize("memory", [50, 56])
+def test_steady_memory_lends_the_ceiling_less_its_headroom(tmp_path, capsys, memory):
+    offers = mean_offers(tmp_path, capsys, memory, LENDING)
+    assert offers["forecast"] == pytest.approx(80 - memory - 5, abs=0.02)
+
+
+def test_no_policy_offers_what_eviction_would_take_back(tmp_path, capsys):
+    config = {**LENDING, "eviction": {"memoryHighWatermark": 60, "memoryLowWatermark": 50}}
+    offers = mean_offers(tmp_path, capsys, 50, config)
+    assert offers["ratio"] == offers["threshold"] == 60 - RELIEF_MARGIN_PERCENT - 50
+    assert offers["forecast"] == pytest.approx(5, abs=0.02)
 
 
 def test_short_history_with_a_gap_gives_offers_and_says_why_it_has_no_score(tmp_path, capsys):
     out = tmp_path / "offers.csv"
     assert main(["backtest", history(tmp_path, [20, "NaN", 25]), f"--out={out}"]) == 0
     assert [line.split(",")[1] for line in out.read_text().split()[1:]] == [
-        "40.00",
+        "50.00",
         "0.00",
-        "35.00",
+        "45.00",
     ]
     printed = capsys.readouterr().out
     assert "over 25 hours" in printed
@@ -152,4 +178,42 @@ def test_what_cannot_be_read_names_the_line(tmp_path, text, message):
 
 @pytest.mark.parametrize(("order", "time_s"), [("dmy", 1706745600), ("mdy", 1704153600)])
 def test_date_order_settles_an_ambiguous_date(tmp_path, order, time_s):
-    assert read_usage(write(tmp_path, f"{HEADER}\n01/02/2024,1,1\n"), order).times_s == [time_s]
+    assert read_usage(write(tmp_path, f"{HEADER}\n01/02/2024,5,5\n"), order).times_s == [time_s]
+
+
+@pytest.mark.parametrize(
+    ("figures", "column"), [("0.3,0.4", "cpu_percent"), ("30,0.3", "memory_percent")]
+)
+def test_column_that_may_hold_fractions_stops_the_command(tmp_path, capsys, figures, column):
+    path = write(tmp_path, f"{HEADER}\n{START},{figures}\n")
+    assert main(["backtest", str(path)]) == 2
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert f"{path}: {column} never exceeds 1, so 0.3 may mean 30% or 0.3%" in printed.err
+    assert "--unit fraction or --unit percent" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("figures", "unit", "cpu", "memory"),
+    [
+        ("0.07,1", "fraction", 7, 100),
+        ("0.07,1", "percent", 0.07, 1),
+        ("0.07,40%", "fraction", 7, 40),
+        ("0.07%,40", None, 0.07, 40),
+        ("0,40", None, 0, 40),
+    ],
+)
+def test_unit_or_percent_sign_settles_small_figures(tmp_path, figures, unit, cpu, memory):
+    usage = read_usage(write(tmp_path, f"{HEADER}\n{START},{figures}\n"), unit=unit)
+    assert usage.percents == {"cpu": [cpu], "memory": [memory]}
+
+
+def test_fractions_give_the_offers_of_their_percentages(tmp_path):
+    out = tmp_path / "offers.csv"
+    assert main(["backtest", history(tmp_path, [0.3], 0.4), "--unit=fraction", f"--out={out}"]) == 0
+    assert out.read_text().split()[1] == f"{START},40.00,10.00"
+
+
+def test_fraction_above_one_names_its_line(tmp_path):
+    with pytest.raises(InputError, match=r"line 2: cpu_percent: '9\.5' is not a fraction"):
+        read_usage(write(tmp_path, CLEAN), unit="fraction")
