@@ -36,7 +36,7 @@ def lend(api, settings=RATIO, *features, **options):
         ("ratio", 8000, 0, 6442450944),
         ("threshold", 2000, 2800, 4724464025),  # 60% and 65%, less the use.
         ("threshold", 5500, 0, 4724464025),
-        ("forecast", 2000, 2800, 2 * GIB),  # 80% less 20 and 30 points, while it has no history.
+        ("forecast", 2000, 3600, 2 * GIB),  # 80% less 10 and 30 points, while it has no history.
     ],
 )
 def test_each_policy_offers_its_share(api, machine, policy, used, cpu, memory):
@@ -200,7 +200,7 @@ def test_node_annotation_chooses_the_resources(api, types, offered, faults):
 
 def test_forecast_lends_nothing_that_eviction_would_take_back(api):
     lend(api, {}, "Eviction", "cpuevict", cpuevict={"threshold": 70})
-    assert (api.offer(), api.offer(MEMORY)) == (8000 * (70 - 20) // 100, 16 * GIB * 30 // 100)
+    assert (api.offer(), api.offer(MEMORY)) == (8000 * (70 - 10) // 100, 16 * GIB * 50 // 100)
 
 
 def test_dry_run_decides_but_sends_and_stores_nothing(api, machine):
@@ -216,12 +216,12 @@ def test_history_outlives_a_restart_and_a_damaged_one_is_set_aside(api, machine)
     stored["cpu"]["peaks"] = [0] * 400
     path.write_text(json.dumps(stored))
     lend(api, {})
-    assert api.offer() == 8000 * 79 // 100
+    assert api.offer() == 8000 * 78.75 / 100
 
     path.write_text('{"version": 1, "cpu": {"size": 8000, "lastSlot": 1, "peaks": [-5]}}')
     agent = api.agent("OverSubscription")
     agent.run(20)
-    assert api.offer() == 4800
+    assert api.offer() == 5600
     assert "-5" in path.with_name("history.json.damaged-1").read_text()
 
 
