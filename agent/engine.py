@@ -165,7 +165,8 @@ class Engine:
         if undo_transient and not self.dry_run:  # First: a blocking write may take long.
             unsafe = [target for target, entry in self.journal.entries.items() if entry.transient]
             readings = PassReadings(self.node, self.journal.entries)
-            changes = self.writer.reconcile(unsafe, {}, readings)
+            lasting = {name: runner.lasting_wants for name, runner in self.runners.items()}
+            changes = self.writer.reconcile(unsafe, merge(lasting, readings), readings)
         changes += self.writer.collect(wait=True)
         self.actions.settle()
         self._report(changes)

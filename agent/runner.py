@@ -1,11 +1,12 @@
 """One enabled feature: its policy, when it is due, and what it last decided."""
 
 import math
+from dataclasses import replace
 
 import structlog
 
 from agent.features import Feature
-from policies.policy import Decision, Support
+from policies.policy import Decision, Support, Want
 from policies.view import NodeView
 
 log = structlog.get_logger()
@@ -26,8 +27,13 @@ class Runner:
         self._policy = feature.load(settings)
         self._state: object = None
 
+    @property
+    def lasting_wants(self) -> list[Want]:
+        """Those that are safe with nobody watching."""
+        return [want for want in self.decision.wants if not want.transient] if self.decision else []
+
     def run(self, view: NodeView, *, probe: bool, decide: bool) -> bool:
-        """Returns whether it stepped. A policy that fails keeps its last decision."""
+        """Returns whether it stepped. One that fails keeps the safe part of its last decision."""
         if not (probe or decide) and view.now_s < self.due_s:
             return False
         try:
@@ -35,6 +41,8 @@ class Runner:
         except Exception as error:
             if self.crash is None:
                 log.exception("policy_failed", feature=self.name)
+            if self.decision and any(want.transient for want in self.decision.wants):
+                self.decision = replace(self.decision, wants=self.lasting_wants)
             self.due_s = max(self.due_s, view.now_s + RETRY_S)
             self.crash = f"the policy failed ({type(error).__name__}); its last decision stands"
             return False

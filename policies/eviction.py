@@ -3,13 +3,14 @@
 That is when memory is short, when it harms online work, or when it starves. A full node is no need.
 """
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from policies.actions import Action, Pressure
 from policies.blame import Blame, assign_blame
 from policies.metering import cpu_uses
 from policies.non_batch import CpuSample, sample_cpu
-from policies.policy import Decision, Policy, Problem, Support
+from policies.policy import Decision, Policy, Problem, Support, Want
 from policies.quotas import cap, capped_groups
 from policies.settings.eviction import Eviction
 from policies.starvation import Starvation, find_starved
@@ -20,6 +21,7 @@ from policies.waits import INTERVAL_S
 from policies.watermarks import Level, cpu_level, marks_of, memory_level
 
 PAUSE_REASON = f"paused for {INTERVAL_S} s, to see whether it is what online work waits for"
+NARROW_REASON = "held near its request, so that another batch pod does not starve"
 
 
 @dataclass(frozen=True)
@@ -74,14 +76,21 @@ class EvictionByNeed(Policy[Eviction, Needs]):
             marks = marks_of(view, self.settings, level.check.resource)
             actions += level.actions(marks)
             problems += map(Problem, marks.faults)
-        wants = []
+        wants: list[Want] = []
         if state.blame.pausing:
             said.append(f"offline work is {PAUSE_REASON}")
-            wants = [
-                replace(want, transient=True)
-                for workload, group in capped_groups(view)
-                if not is_spared(workload)
-                for want in cap(view, workload, group, 0, PAUSE_REASON)
-            ]
+            paused = {workload.cgroup: 0 for workload in view.offline if not is_spared(workload)}
+            wants += _caps(view, paused, PAUSE_REASON)
+        elif narrowing := state.starvation.narrowing:
+            said.append(f"{len(narrowing.millicores)} batch pods are held near their requests")
+            wants += _caps(view, narrowing.millicores, NARROW_REASON)
         figures = {**decision.figures, "starving_pods": len(state.starvation.since_s)}
         return Decision(wants, problems, "; ".join([*said, decision.summary]), figures, actions)
+
+
+def _caps(view: NodeView, millicores: Mapping[str, int], reason: str) -> Iterator[Want]:
+    """By the workload's cgroup. Nobody would lift these without a live agent."""
+    for workload, group in capped_groups(view):
+        if workload.cgroup in millicores:
+            for want in cap(view, workload, group, millicores[workload.cgroup], reason):
+                yield replace(want, transient=True)

@@ -10,7 +10,6 @@ from policies.settings.eviction import CpuEvict, Eviction, MemoryEvict
 _PREFIXES = ("volcano.sh/evicting-", "volcano.sh/oversubscription-evicting-")  # Newer, older.
 # Evicting down to just under a threshold would have the next wobble evict again.
 RELIEF_MARGIN_PERCENT = 2
-_USUAL_LOW: dict[Lent, int] = {"cpu": 30, "memory": 82}
 
 
 class Marks(NamedTuple):
@@ -23,7 +22,7 @@ class Marks(NamedTuple):
 
 def watermarks(resource: Lent, settings: Eviction, annotations: Mapping[str, str]) -> Marks:
     """Each of the node's annotations replaces its own setting, and no other."""
-    high, low = settings.watermarks(resource)
+    high = settings.watermarks(resource)[0]
     given, faults = _annotated(resource, annotations)
     if given.get("low", 0) > (top := given.get("high", high)):
         faults.append(
@@ -31,12 +30,11 @@ def watermarks(resource: Lent, settings: Eviction, annotations: Mapping[str, str
             f"low ({given['low']}) is above high ({top})"
         )
         given = {}
-    high, low = given.get("high", high), given.get("low", low)
-    if low is None:  # Below where evictions end, or placement would resume with their first effect.
-        low = min(_USUAL_LOW[resource], max(high - RELIEF_MARGIN_PERCENT - 1, 0))
+    high = given.get("high", high)
+    low = given.get("low", settings.low_watermark(resource, high))
     # Busy online work is no reason to evict batch work that does it no harm, unless asked for.
     evicts = resource == "memory" or "high" in given or settings.cpu_high_watermark is not None
-    return Marks(high, min(low, high), evicts, tuple(faults))
+    return Marks(high, low, evicts, tuple(faults))
 
 
 def _annotated(resource: Lent, annotations: Mapping[str, str]) -> tuple[dict[str, int], list[str]]:

@@ -1,19 +1,33 @@
-"""Batch pods that get too little of what they were lent are better off on another node."""
+"""Batch pods that get too little of what they were lent are better off on another node.
+
+Unless other batch pods have it: marked pods weigh the same, whatever they request, so small ones
+that burst can starve a large one. Those are narrowed first.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from policies.actions import Pressure, Use
 from policies.settings.eviction import Eviction
+from policies.victims import LEAST_USE
 from policies.view import NodeView, Wait
-from policies.waits import Waits, measure_waits
+from policies.waits import INTERVAL_S, Waits, measure_waits
 from policies.workload import Workload
 
 LEAST_SHARE = 0.25  # Of its request.
 # A pod wants more if it waits for this much of the time, and for longer than it runs. Waiting
 # half of the time is always enough, since several threads can run for longer than time passes.
 WANTING_PERCENT, SURELY_WANTING_PERCENT = 25, 50
+NARROWING_S = 300  # Then the caps are lifted, to see whether they are still needed.
+
+
+class Narrowing(NamedTuple):
+    began_s: float
+    starved: frozenset[str]
+    millicores: Mapping[str, int]
+    """The other batch pods' caps. Pods go by their cgroups."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,7 @@ class Starvation:
     waits: Waits = field(default_factory=Waits)
     since_s: Mapping[str, float] = field(default_factory=dict)
     """By cgroup, for those that starve."""
+    narrowing: Narrowing | None = None
     pressure: Pressure | None = None
 
 
@@ -42,13 +57,37 @@ def find_starved(
         if pod.cgroup in got and (wait := waits.found.get(pod.cgroup, {}).get("cpu"))
         if _wants_more(view, pod, got[pod.cgroup], wait)
     }
+    narrowing = before.narrowing
+    if narrowing and (
+        view.now_s - narrowing.began_s >= NARROWING_S or not narrowing.starved & got.keys()
+    ):
+        narrowing = None
+    soon_s = min(1.5 * INTERVAL_S, settings.sustain)
+    hungry = frozenset(group for group, at_s in since_s.items() if view.now_s - at_s >= soon_s)
+    if hungry and not narrowing and (caps := _fair_caps(uses, hungry)):
+        return Starvation(waits, {}, Narrowing(view.now_s, hungry, caps))
     starved = [
         use
         for use in uses
         if use.workload.cgroup in since_s
         and settings.has_lasted(view.now_s - since_s[use.workload.cgroup])
     ]
-    return Starvation(waits, since_s, _pressure(view, starved) if starved else None)
+    return Starvation(waits, since_s, narrowing, _pressure(view, starved) if starved else None)
+
+
+def _fair_caps(uses: list[Use], starved: frozenset[str]) -> dict[str, int]:
+    """Shares of what batch pods get now, by their requests. Empty if nobody has more than that."""
+    busy = [
+        use
+        for use in uses
+        if use.request and (use.amount >= use.request or use.workload.cgroup in starved)
+    ]
+    scale = max(sum(use.amount for use in busy) / sum(use.request for use in busy), 1)
+    others = [use for use in uses if use.request and use.workload.cgroup not in starved]
+    excess = sum(max(use.amount - use.request * scale, 0) for use in others)
+    if excess < LEAST_USE["cpu"]:
+        return {}
+    return {use.workload.cgroup: math.ceil(use.request * scale) for use in others}
 
 
 def _wants_more(view: NodeView, pod: Workload, millicores: int, wait: Wait) -> bool:

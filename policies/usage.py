@@ -32,6 +32,8 @@ class NodeMemory(NamedTuple):
 
 NODE_CPU: Sensor[NodeCpu] = Sensor("usage", "node_cpu")
 NODE_MEMORY: Sensor[NodeMemory] = Sensor("usage", "node_memory")
+RECLAIMED_PAGES: Sensor[int] = Sensor("usage", "reclaimed_pages")
+"""Since boot, because the node was short. What a cgroup's own limit reclaims is not counted."""
 CPU_USED_US: Sensor[int] = Sensor("usage", "cpu_used_us")
 """A cgroup's CPU time since it was made, descendants included."""
 THROTTLING: Sensor[Throttling] = Sensor("usage", "throttling")

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
+from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, Target
+from cgroupfs.spelling import UNLIMITED
 from policies.actions import Resource
 from policies.disks import LIMITED_DISKS
 from policies.stalls import LIMIT_HITS, RUN_QUEUES, STALLS, RunQueue
@@ -26,6 +28,8 @@ class _Counter(NamedTuple):
     stalled_us: int
     own: Mapping[str, int]
     """By cgroup: microseconds throttled, hits of its memory limit, or disks with a limit."""
+    periods: Mapping[str, int]
+    """For CPU, by cgroup: the periods in which it was throttled."""
 
 
 class _Threads(NamedTuple):
@@ -62,7 +66,7 @@ def measure_waits(
         if counters := _read_counters(view, workload, before, resources):
             sample = samples[workload.cgroup] = _Sample(view.now_s, counters)
             if before and before.at_s < sample.at_s:
-                found[workload.cgroup] = _from_pressure(before, sample)
+                found[workload.cgroup] = _from_pressure(view, before, sample)
         else:
             by_threads.append(workload)
     threads_left = THREADS_PER_STEP
@@ -103,7 +107,13 @@ def _read_counters(
         if old and old.stalled_us == stalled_us:
             counters[resource] = old
         elif (own := _own_limits(view, workload, resource)) is not None:
-            counters[resource] = _Counter(stalled_us, own)
+            throttled = (g for g, us in own.items() if us and resource == "cpu")
+            periods = {
+                group: counts.throttled_periods
+                for group in throttled
+                if (counts := view.readings.measure(THROTTLING, group))
+            }
+            counters[resource] = _Counter(stalled_us, own, periods)
     return counters
 
 
@@ -135,7 +145,7 @@ def _growth(before: Mapping[str, int], now: Mapping[str, int]) -> int | None:
     return sum(now.values()) - sum(before.values())
 
 
-def _from_pressure(before: _Sample, now: _Sample) -> dict[Resource, Wait]:
+def _from_pressure(view: NodeView, before: _Sample, now: _Sample) -> dict[Resource, Wait]:
     waits: dict[Resource, Wait] = {}
     span_us = (now.at_s - before.at_s) * 1e6
     for resource, new in now.counters.items():
@@ -146,7 +156,7 @@ def _from_pressure(before: _Sample, now: _Sample) -> dict[Resource, Wait]:
         if grown is None or not 0 <= stalled <= _POSSIBLE_PERCENT:
             continue
         if resource == "cpu":
-            own = 100 * grown / span_us
+            own = 100 * sum(_throttled_us(view, group, old, new) for group in new.own) / span_us
         elif resource == "memory":  # The kernel does not say which stalls a limit caused.
             own = stalled if grown else 0
         elif old.own or new.own:
@@ -155,6 +165,24 @@ def _from_pressure(before: _Sample, now: _Sample) -> dict[Resource, Wait]:
             own = waits["memory"].own_percent if "memory" in waits else 0
         waits[resource] = _wait(stalled, own)
     return waits
+
+
+def _throttled_us(view: NodeView, group: str, old: _Counter, new: _Counter) -> float:
+    """The kernel sums this over the CPUs, where a pressure file takes their mean.
+
+    In a throttled period each of the cgroup's CPUs either spent quota or was throttled, so the two
+    together tell how many it had at least.
+    """
+    summed_us = new.own[group] - old.own.get(group, 0)
+    periods = new.periods.get(group, 0) - old.periods.get(group, 0)
+    if periods <= 0:
+        return summed_us
+    quota_us, period_us = (
+        view.readings.value(Target(knob, group)) for knob in (CPU_QUOTA_US, CPU_PERIOD_US)
+    )
+    if not (isinstance(quota_us, int) and isinstance(period_us, int)) or quota_us == UNLIMITED:
+        return summed_us
+    return summed_us / max((quota_us + summed_us / periods) / period_us, 1)
 
 
 def _read_threads(view: NodeView, workload: Workload, before: _Sample | None) -> _Threads | None:

@@ -18,6 +18,10 @@ class Sensors:
     def node_memory(self, place: str) -> NodeMemory:
         return NodeMemory(*procstat.parse_meminfo(self._tree.counters.read(self._proc, "meminfo")))
 
+    def reclaimed_pages(self, place: str) -> int:
+        counts = stats.parse_flat(self._proc.read("vmstat"))
+        return counts["pgsteal_kswapd"] + counts["pgsteal_direct"]
+
     def cpu_used_us(self, place: str) -> int:
         return stats.cpu_used_us(self._tree, place)
 

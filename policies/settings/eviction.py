@@ -6,6 +6,7 @@ from policies.settings.base import Section
 
 MAX_COOLDOWN_S = 2**63 - 2
 CPU_HOLD_PERCENT = 80
+LOW_GAP_PERCENT = 3  # Below where evictions end, or placement would resume with their first effect.
 
 
 class Psi(Section):
@@ -53,12 +54,12 @@ class Eviction(Section):
     """Percent of the time. An online workload that waits this much for one resource is harmed."""
     cpu_high_watermark: int | None = Field(None, ge=1, le=100)
     """CPU use by all but offline work, in percent, that evicts. Absent: 80 stops placement only."""
-    cpu_low_watermark: int | None = Field(None, ge=1, le=100)
-    """At or below this, batch placement resumes without waiting for `recovery`. Absent: 30."""
+    cpu_low_watermark: int = Field(30, ge=1, le=100)
+    """At or below this, batch placement resumes without waiting for `recovery`."""
     memory_high_watermark: int = Field(85, ge=1, le=100)
     """Node memory use, in percent, that is pressure once it has lasted for `sustain`."""
-    memory_low_watermark: int | None = Field(None, ge=1, le=100)
-    """At or below this, batch placement resumes without waiting for `recovery`. Absent: 82."""
+    memory_low_watermark: int = Field(82, ge=1, le=100)
+    """At or below this, batch placement resumes without waiting for `recovery`."""
     memory_critical_watermark: int = Field(90, ge=1, le=100)
     """From here, or from the high watermark if that is higher, memory is pressure at once."""
     sustain: int = Field(60, ge=0, le=3600)
@@ -75,17 +76,30 @@ class Eviction(Section):
     def has_lasted(self, seconds: float) -> bool:
         return seconds >= self.sustain - 0.5  # Steps come a moment early or late.
 
-    def watermarks(self, resource: Literal["cpu", "memory"]) -> tuple[int, int | None]:
-        """High, and low if it is given."""
+    def watermarks(self, resource: Literal["cpu", "memory"]) -> tuple[int, int]:
+        """High and low."""
         if resource == "cpu":
             return self.cpu_high_watermark or CPU_HOLD_PERCENT, self.cpu_low_watermark
         return self.memory_high_watermark, self.memory_low_watermark
 
+    def low_watermark(self, resource: Literal["cpu", "memory"], high: int) -> int:
+        """The one that goes with this high watermark."""
+        given = f"{resource}_low_watermark" in self.model_fields_set
+        return max(min(self.watermarks(resource)[1], high - (0 if given else LOW_GAP_PERCENT)), 1)
+
     @model_validator(mode="after")
-    def _low_is_not_above_high(self) -> Self:
+    def _watermarks_are_in_order(self) -> Self:
+        """One that is not given makes way for those that are."""
+        given, values = self.model_fields_set, vars(self)
+        if "memory_high_watermark" not in given:
+            high = min(self.memory_high_watermark, self.memory_critical_watermark)
+            low = self.memory_low_watermark if "memory_low_watermark" in given else 0
+            values["memory_high_watermark"] = max(high, low)
         for name in ("cpu", "memory"):
             high, low = self.watermarks(name)
-            if low is not None and low > high:
+            if f"{name}_low_watermark" not in given:
+                values[f"{name}_low_watermark"] = self.low_watermark(name, high)
+            elif low > high:
                 raise ValueError(
                     f"{name}LowWatermark ({low}) must not exceed {name}HighWatermark ({high})"
                 )

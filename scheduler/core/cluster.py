@@ -3,7 +3,6 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from kube.selectors import matches
@@ -112,7 +111,7 @@ class Cluster:
         """What the queues divide: all that other schedulers' pods leave."""
         table = self.table
         if self._pool is None:
-            self._pool = {r: int(table.usable(r).sum(dtype=float)) for r in table.resources}
+            self._pool = {r: int(table.pooled(r).sum(dtype=float)) for r in table.resources}
         return self._pool
 
     def peers(self, peers: Peers) -> Column:
@@ -205,21 +204,17 @@ class Cluster:
             for offer in filter(None, (old, new)):
                 self._fill_row(offer.node)
 
-    def _on_offer(self, node: Node) -> Node:
-        """The node with no more of each lent resource than its agent's Lease vouches for."""
-        if node.name not in self._offers:
-            return node
-        allocatable = dict(node.allocatable)
-        for offer in self._offers[node.name].values():
-            for resource, amount in offer.amounts:
-                if resource in allocatable:
-                    allocatable[resource] = min(allocatable[resource], amount)
-        return replace(node, allocatable=allocatable)
+    def _offered(self, node: str) -> Amounts:
+        """The least that any Lease of the node vouches for."""
+        if node not in self._offers:
+            return _NOTHING
+        amounts = (each for offer in self._offers[node].values() for each in offer.amounts)
+        return dict(sorted(amounts, reverse=True))
 
     def _fill_row(self, name: str) -> None:
         if self._table and name in self.nodes:
             used, foreign = self.used.get(name, _NOTHING), self._foreign.get(name, _NOTHING)
-            self._table.set_node(self._on_offer(self.nodes[name]), used, foreign)
+            self._table.set_node(self.nodes[name], used, foreign, self._offered(name))
             self._pool = None
 
     def _count(self, pod: Pod, node: str, sign: int) -> None:

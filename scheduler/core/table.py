@@ -31,6 +31,7 @@ class Table:
         self._allocatable = {name: self.column() for name in self.resources}
         self._free = {name: self.column() for name in self.resources}
         self._usable = {name: self.column() for name in self.resources}
+        self._pooled = {name: self.column() for name in self.resources}
         self._memo: dict[Hashable, Any] = {}
 
     def column(self) -> Column:
@@ -47,14 +48,20 @@ class Table:
         """What would be free with all of our pods gone."""
         return self._usable.get(resource, self._zeros)
 
-    def set_node(self, node: Node, used: Amounts, foreign: Amounts) -> None:
+    def pooled(self, resource: str) -> Column:
+        """As `usable`, but by the Node's own figure, which covers the pods that run there."""
+        return self._pooled.get(resource, self._zeros)
+
+    def set_node(self, node: Node, used: Amounts, foreign: Amounts, offered: Amounts) -> None:
+        """`offered`: the most that may be spent of a resource, where its lender says so."""
         row = self.row[node.name]
         self.nodes[row] = node
         for resource, column in self._allocatable.items():
             amount = min(node.allocatable.get(resource, 0), LARGEST // 2)
             if resource == PODS:
                 amount -= int(amount * self._spare_slots_percent / 100)
-            column[row] = amount
+            self._pooled[resource][row] = max(amount - foreign.get(resource, 0), 0)
+            column[row] = amount = min(amount, offered.get(resource, amount))
             self._free[resource][row] = amount - min(used.get(resource, 0), LARGEST)
             self._usable[resource][row] = max(amount - foreign.get(resource, 0), 0)
 

@@ -106,9 +106,10 @@ def test_service_whose_threads_wait_for_each_other_ends_no_job():
 
 def test_wait_at_its_own_quota_is_told_apart():
     with scene("pressure") as node:
-        node.node.files("web").write(node.node.quota_file, "20000")
+        node.node.files("web").write(node.node.quota_file, "60000")
         node.spin("web", 0)
+        node.spin("web", -1)
         node.start_agent()
         wait = eventually(lambda: node.wait().get("cpu"))
         assert wait["percent"] < 10
-        assert wait["ownLimitPercent"] > 60
+        assert wait["ownLimitPercent"] > 50

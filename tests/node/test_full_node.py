@@ -89,8 +89,8 @@ def test_busy_batch_work_fills_an_idle_node_and_keeps_it(api, release, run_pod, 
 
 @pytest.mark.slow
 def test_batch_pods_that_online_work_starves_are_evicted(api, release, run_pod, report):
-    wait_for_offer(api, 300)
-    batch = [run_pod(name, BUSY, resources=batch_resources(150)) for name in ("one", "two")]
+    wait_for_offer(api, 160)
+    batch = [run_pod(name, BUSY, resources=batch_resources(80)) for name in ("one", "two")]
     online = run_pod("online", BUSY, resources={"requests": {"cpu": "900m"}})
 
     def evictions():

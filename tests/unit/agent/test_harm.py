@@ -146,3 +146,15 @@ def test_v1_limit_hits_count_whichever_counter_is_charged_first(tmp_path, counte
     (group / counter).write_text("7\n")
     node = Node(Agent(cgroup_root=str(tmp_path), proc_root=str(tmp_path)))
     assert node.sensors("pressure").limit_hits("web") == 7
+
+
+def test_throttling_on_several_cpus_counts_once(api):
+    api.add(pod_manifest("web"))
+    machine = api.machine
+    machine.write("web", "cpu.max", "720000 100000")  # Eight CPUs for 90 ms of each period.
+    machine.stall("web", "cpu", 0)
+    agent = api.agent("preemption")
+    machine.stall("web", "cpu", 0, 5_000_000)
+    machine.write("web", "cpu.stat", "usage_usec 0\nnr_throttled 100\nthrottled_usec 8000000")
+    agent.look(10)
+    assert waits(agent) == {"cpu": (40, 10)}

@@ -278,7 +278,7 @@ def test_impossible_watermarks_are_refused(setting):
         parse(f'{{"eviction": {{{setting}}}}}', None)
 
 
-@pytest.mark.parametrize(("high", "low"), [(85, 82), (60, 57), (95, 82), (2, 0)])
+@pytest.mark.parametrize(("high", "low"), [(85, 82), (60, 57), (95, 82), (2, 1)])
 def test_low_memory_watermark_that_is_not_given_lies_below_where_evictions_end(high, low):
     loaded = parse(f'{{"eviction": {{"memoryHighWatermark": {high}}}}}', None)
     assert watermarks("memory", loaded.config.eviction, {})[:2] == (high, low)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from policies.eviction import EvictionByNeed
 from tests.support.busynode import CPU, GIB, MEMORY, batch_pod, offline_pod
 from tests.support.pods import container_id, pod_manifest
 
@@ -183,6 +184,31 @@ def test_fewest_starved_pods_go_so_that_the_rest_get_their_quarter(api, machine,
         )
 
 
+def test_small_pods_that_burst_are_narrowed_so_that_a_large_one_need_not_go(api, machine):
+    small = [f"small-{number}" for number in range(12)]
+    for name in small:
+        hungry(api, machine, name, 200, 615, limited=False)
+    hungry(api, machine, "large", 3000, 615, limited=False)
+    agent, got = api.agent(*RECOMMENDED), []
+    for _ in range(90):
+        machine.cpu["large"] = 7995 - sum(map(machine.gets, small))
+        got.append(machine.cpu["large"])
+        agent.run(10)
+    assert (api.evicted(), max(got)) == ([], 7995 - 12 * 297)  # Each has 1.48 times its request.
+    assert sum(each >= 3000 for each in got) > 0.85 * len(got)
+
+    api.remove("large")
+    agent.run(10)
+    assert machine.gets(small[0]) == 615
+
+
+def test_critical_watermark_that_is_given_holds_below_the_usual_high_one(api, machine):
+    machine.memory["system"] = 12 * GIB
+    api.add(batch_pod("job"), memory=GIB)
+    api.agent(*RECOMMENDED, eviction={"memoryCriticalWatermark": 75})
+    assert api.evicted() == ["job"]
+
+
 def test_one_large_starved_pod_goes_before_several_small_ones(api, machine):
     for name, request in (("a", 500), ("b", 500), ("large", 4000), ("fed", 100)):
         hungry(api, machine, name, request, 100)
@@ -232,7 +258,7 @@ class Neighbours:
     def __init__(self, api, alone, beside, **options):
         self.machine, self.alone, self.beside, self.paused_s = api.machine, alone, beside, 0
         api.add(pod_manifest("web"), cpu=2000)
-        api.add(batch_pod("big", limited=False), cpu=4000, memory=100 * MIB)
+        api.add(batch_pod("big", 4000), cpu=4000, memory=100 * MIB)
         api.add(batch_pod("small", limited=False), cpu=1000, memory=900 * MIB)
         self.machine.waiting["web", "cpu"] = 0
         self.machine.advance(0)
@@ -300,12 +326,45 @@ def test_wait_at_its_own_quota_or_beside_idle_offline_work_is_no_harm(api, machi
     assert (api.evicted(), held(api), machine.gets("big")) == ([], "", 100)
 
 
-def test_stopping_the_agent_ends_a_pause(api, machine):
+@pytest.mark.parametrize("how", ["stop", "crash"])
+def test_pause_ends_with_the_agent_or_its_policy_and_leaves_the_batch_limit(
+    api, machine, monkeypatch, how
+):
     node = Neighbours(api, alone=3, beside=45)
     node.run(60)
     assert machine.gets("big") == 10
-    node.agent.engine.finish(undo_transient=True)
-    assert machine.gets("big") == 4000
+    if how == "stop":
+        node.agent.engine.finish(undo_transient=True)
+    else:
+        monkeypatch.setattr(EvictionByNeed, "step", lambda *_: 1 / 0)
+        node.agent.run(1, step_s=1)
+    machine.cpu["big"] = 8000
+    assert (machine.gets("big"), machine.gets("small")) == (4000, 1000)
+
+
+def test_each_victim_takes_a_pause_of_its_own(api, machine):
+    node = Neighbours(api, alone=3, beside=45)
+    node.run(80)
+    api.remove("big")
+    node.alone = 45
+    node.run(600)
+    assert (api.evicted(), machine.gets("small"), held(api)) == (["big"], 1000, "")
+
+
+def test_impossible_reading_during_a_pause_proves_nothing(api):
+    node = Neighbours(api, alone=900, beside=45)
+    node.run(300)
+    assert api.evicted() == []
+    assert node.paused_s <= 300 / 6
+
+
+def test_pause_counts_though_many_pods_keep_their_least_quota(api, machine):
+    api.add(pod_manifest("web"), cpu=6500)
+    for number in range(30):
+        api.add(batch_pod(f"job-{number}", 100, "10Mi"), cpu=35)
+    machine.waiting["web", "cpu"] = 40
+    api.agent(*RECOMMENDED).run(200)
+    assert api.evicted() == []
 
 
 @pytest.mark.parametrize(("system", "victims"), [(0, ["default/big"]), (1000, [])])
@@ -319,15 +378,28 @@ def test_dry_run_cannot_pause_and_blames_those_who_hold_most_of_the_cpus(
     assert (api.calls, node.paused_s) == ([], 0)
 
 
-@pytest.mark.parametrize(("hits", "evicted"), [(0, ["small"]), (7, [])])
-def test_memory_wait_evicts_the_largest_holder_unless_its_own_limit_is_the_cause(
-    api, machine, hits, evicted
+@pytest.mark.parametrize(
+    ("hits", "reclaimed", "after", "evicted"),
+    [
+        pytest.param(0, 500, 25, ["small", "next"], id="relief"),
+        pytest.param(0, 500, 30, ["small"], id="no-relief"),
+        pytest.param(7, 500, 30, [], id="own-limit"),
+        pytest.param(0, 0, 30, [], id="node-is-not-short"),
+    ],
+)
+def test_memory_wait_evicts_the_largest_holder_while_that_helps(
+    api, machine, hits, reclaimed, after, evicted
 ):
     node = Neighbours(api, alone=0, beside=0)
+    api.add(batch_pod("next"), memory=800 * MIB)
     machine.waiting["web", "memory"] = 30
-    for step in range(8):
+    for step in range(14):
         machine.write("web", "memory.events", f"high 0\nmax {hits * step}")
+        machine.write("", "vmstat", f"pgsteal_kswapd {reclaimed * step}\npgsteal_direct 0")
         node.run(10)
+        if api.evicted() and "small" in machine.groups:
+            api.remove("small")
+            machine.waiting["web", "memory"] = after
     assert (api.evicted(), node.paused_s) == (evicted, 0)
 
 
@@ -338,6 +410,7 @@ def test_memory_wait_evicts_the_largest_holder_unless_its_own_limit_is_the_cause
         pytest.param("8:16", 10, "", [], id="other-disk"),
         pytest.param("8:0", 40, "", [], id="waits-as-much-alone"),
         pytest.param("8:0", None, "", [], id="never-seen-alone"),
+        pytest.param("8:0", 0.1, "", [], id="only-seen-idle"),
         pytest.param("8:0", 10, "8:0 rbps=1048576", [], id="own-limit"),
     ],
 )
@@ -348,8 +421,9 @@ def test_disk_wait_evicts_only_a_rival_that_has_raised_it(
     machine.write("web", "io.max", limit)
     machine.disk.update({("web", "8:0"): MIB, ("big", "8:0"): 0, ("small", disk): 0})
     if alone:
-        machine.waiting["web", "io"] = alone
-        node.run(30)
+        machine.waiting["web", "io"], machine.disk["web", "8:0"] = alone, alone * MIB // 10
+        node.run(40)
+        machine.disk["web", "8:0"] = MIB
     machine.waiting["web", "io"], machine.disk["small", disk] = 60, 50 * MIB
     node.run(70)
     assert api.evicted() == evicted

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from scheduler.core.queues import Queues
-from tests.support.scheduling import NOW, World, node, pod, pods, queue
+from tests.support.scheduling import BATCH_CPU, NOW, World, node, offer_lease, pod, pods, queue
 
 BIG = node("n", 100, "100Gi", {"pods": 1000})
 MI = 1 << 20
@@ -221,3 +221,9 @@ def test_a_queue_can_be_kept_to_some_users_and_the_config_outranks_an_object():
     asking = [pod("ours", queue="q", user="team"), pod("theirs", queue="q")]
     world = World(node("n"), queue("q"), asking, queues=[{"name": "q", "users": ["team"]}])
     assert world.outcome() == {"ours": "n", "theirs": "InvalidQueue"}
+
+
+def test_offer_below_what_runs_on_one_node_takes_no_room_from_the_queues_elsewhere():
+    nodes = [node(name, more={BATCH_CPU: 4000}) for name in ("hot", "free")]
+    lease = offer_lease("hot", renewed=NOW, offered=f"{BATCH_CPU}=0")
+    assert World(nodes, lease).cluster.pool[BATCH_CPU] == 8000
