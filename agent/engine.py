@@ -189,7 +189,7 @@ class Engine:
             ledger=self.actions.ledger(
                 pods_known=self.pods is not None,
                 pods_current=self.pods is not None and not self.source.error,
-                every_pod_known=self.inventory.knows_every_pod,
+                best_effort=self.inventory.best_effort,
             ),
         )
 

@@ -31,6 +31,8 @@ class Inventory:
         self.knows_every_pod = False
         """Whether each pod cgroup on the node is some workload's."""
         self.kubelet_roots: list[str] = []
+        self.best_effort: dict[str, list[str]] = {}
+        """The cgroups of that tier, and their children."""
         self.without_cgroup: list[Pod] = []
         self.retry_at_s: float | None = None
         """When a cgroup that is left to settle should be looked at again."""
@@ -49,6 +51,12 @@ class Inventory:
         recent = {g: at_s for g, at_s in self._births.items() if now_s - at_s < SETTLE_PENDING_S}
         self._births = recent | {group: now_s for home, group in born if home == primary}
         self.kubelet_roots = kubelet.find_roots(self._children, config.agent.kubelet_cgroup_root)
+        self.best_effort = {
+            tier: list(self._children(tier))
+            for root in self.kubelet_roots
+            for tier in self._children(root)
+            if kubelet.tier_of(tier) == "BestEffort"
+        }
         self.problems = [Problem(reason) for reason in pods.rejected.values()]
         workloads = (*self._pods(pods, now_s), *self._units(config))
         if workloads != self.workloads:

@@ -103,8 +103,8 @@ class Ledger:
     pods_known: bool = True
     """They have been listed once, and may be out of date."""
     pods_current: bool = True
-    every_pod_known: bool = True
-    """Each pod cgroup on the node is some workload's."""
+    best_effort: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The kubelet's `besteffort` cgroups, and the pod cgroups in each, whether known or not."""
     history: Mapping[Lent, History] = field(default_factory=dict)
     alarms: frozenset[Resource] = frozenset()
     """Those that rang since the last pass."""

@@ -32,7 +32,7 @@ class CpuSample(NamedTuple):
     tiers: Meter
     """The `besteffort` cgroups. Unlike a batch pod's, their counters outlive it."""
     tier_mates: Meter
-    """The online pods in those."""
+    """The pods in those that are not known to be offline."""
     busy: Load | None = None
     """Use by all but offline work."""
 
@@ -42,10 +42,8 @@ class CpuSample(NamedTuple):
 
 
 def sample_cpu(view: NodeView, earlier: CpuSample | None) -> CpuSample:
-    tiers = {workload.parent for workload in view.offline if workload.qos == "BestEffort"}
-    tiers.update(earlier.tiers.counts if earlier else ())
-    mates = (workload.cgroup for workload in view.online if workload.parent in tiers)
-    offline = (workload.cgroup for workload in view.offline)
+    tiers, offline = view.ledger.best_effort, {workload.cgroup for workload in view.offline}
+    mates = (group for groups in tiers.values() for group in groups if group not in offline)
     sample = CpuSample(
         view.readings.measure(NODE_CPU),
         read_meter(view, CPU_USED_US, offline, earlier.offline if earlier else None),
@@ -59,7 +57,7 @@ def sample_cpu(view: NodeView, earlier: CpuSample | None) -> CpuSample:
     if busy is None:
         return sample
     # A pod that ended took its counter with it.
-    ended = _ended_in_tiers(view, sample, earlier)
+    ended = _ended_in_tiers(sample, earlier)
     unseen = sum(
         rate / 1000
         for group, rate in earlier.offline.rates.items()
@@ -80,13 +78,11 @@ def _millicores(meter: Meter, earlier: Meter) -> dict[str, float]:
     return {group: rate / 1000 for group, rate in {**born, **meter.rates}.items()}
 
 
-def _ended_in_tiers(view: NodeView, now: CpuSample, earlier: CpuSample) -> dict[str, float]:
+def _ended_in_tiers(now: CpuSample, earlier: CpuSample) -> dict[str, float]:
     """What each tier used beyond its present pods, where that can only be offline pods' doing."""
     mates = now.tier_mates
-    if not view.ledger.every_pod_known or mates.rates.keys() != {
-        *mates.counts,
-        *earlier.tier_mates.counts,
-    }:
+    gone = earlier.tier_mates.counts.keys() - mates.rates.keys() - now.offline.counts.keys()
+    if gone or None in mates.counts.values():
         return {}
     present = _millicores(now.offline, earlier.offline) | _millicores(mates, earlier.tier_mates)
     return {

@@ -48,14 +48,16 @@ class Actions:
         self._rang = self._alarms.take() if self._alarms else frozenset()
         return self._alarmed if self._rang else set()
 
-    def ledger(self, *, pods_known: bool, pods_current: bool, every_pod_known: bool) -> Ledger:
+    def ledger(
+        self, *, pods_known: bool, pods_current: bool, best_effort: Mapping[str, list[str]]
+    ) -> Ledger:
         return Ledger(
             names=self._link.names,
             time_s=time.time(),
             without_api=self._link.client is None,
             pods_known=pods_known,
             pods_current=pods_current,
-            every_pod_known=every_pod_known,
+            best_effort=best_effort,
             history=self._history.latest,
             alarms=self._rang,
         )

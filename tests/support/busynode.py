@@ -22,6 +22,7 @@ from tests.support.rig import OFFLINE, TIERS, Events
 
 GIB = 2**30
 CPU, MEMORY = BatchNames()
+_NEW_CGROUP = {"cpu.max": "max 100000", "memory.max": "max", "cpu.stat": "usage_usec 0"}
 
 
 def batch_pod(
@@ -119,7 +120,7 @@ class Machine:
 
     def _make(self, path):
         path.mkdir(parents=True)
-        for name, text in {"cpu.max": "max 100000", "memory.max": "max"}.items():
+        for name, text in _NEW_CGROUP.items():
             (path / name).write_text(f"{text}\n")
 
     def _count_node(self, seconds):

@@ -288,16 +288,15 @@ def test_offline_use_outside_the_offer_narrows_it_while_it_lasts_and_leaves_no_t
 
 def test_batch_pods_that_come_and_go_between_samples_are_not_booked_to_online_work(api, machine):
     api.add(pod_manifest("proxy", qos="BestEffort"), cpu=400)
-    api.add(batch_pod("first"), cpu=1000)
+    machine.start_pod(pod_manifest("unknown", qos="BestEffort"), cpu=400)
     agent = lend(api, {})
-    api.remove("first")
     for number in range(12):
         api.add(batch_pod(f"short-{number}", limited=False), cpu=6000)
         machine.advance(8)
         api.remove(f"short-{number}")
         machine.advance(2)
         agent.look(10)
-        assert figures(agent)["cpu_protected_percent"] == 5
+        assert figures(agent)["cpu_protected_percent"] == 10
 
 
 def test_use_of_an_online_pod_that_ended_in_the_batch_tier_stays_online_use(api, machine):
