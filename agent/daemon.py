@@ -15,9 +15,9 @@ from agent.notify import notify, notify_reloading
 from agent.options import Options
 from agent.progress import Progress
 from agent.wakeups import Wakeups
+from basics.errors import RunError
+from basics.textfile import InputError
 from cgroupfs.watch import News, Watcher
-from host.errors import RunError
-from host.textfile import InputError
 from policies.policy import Problem
 
 log = structlog.get_logger()

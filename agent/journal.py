@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from agent import statedir
 from agent.node import Node
+from basics.errors import RunError
 from cgroupfs.knobs import Target
 from cgroupfs.spelling import Value
 from cgroupfs.tree import directory
-from host.errors import RunError
 from host.processes import boot_id
 
 FILE = "journal.json"

@@ -9,7 +9,7 @@ from pathlib import Path
 import structlog
 
 from agent.config.model import Agent
-from host.errors import RunError
+from basics.errors import RunError
 
 FILE = "rubik.log"  # Rubik's name, so that a log shipper set up for it keeps working.
 FILES = 10

@@ -7,10 +7,10 @@ from typing import Any
 
 from agent.config.model import Agent
 from agent.drivers import BaseDriver
+from basics.errors import RunError
 from cgroupfs.knobs import Knob
 from cgroupfs.layout import V1_CONTROLLERS, NoCgroupsError, detect
 from cgroupfs.tree import Tree
-from host.errors import RunError
 
 
 class Node:

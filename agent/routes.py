@@ -9,7 +9,7 @@ from agent.engine import Engine
 from agent.metrics import Metrics
 from agent.options import Options
 from agent.progress import STALL_S, Progress
-from host.listener import Listener, Reply
+from basics.listener import Listener, Reply
 
 LOCK_WAIT_S = 5
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from host.errors import RunError
+from basics.errors import RunError
 
 LOCK = "lock"
 ADDRESS = "address"  # HOST:PORT of the running agent's listener.

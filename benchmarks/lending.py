@@ -13,8 +13,8 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
+from basics.textfile import InputError
 from benchmarks import harness, lending_patterns
-from host.textfile import InputError
 from policies.actions import Lent
 from policies.settings.lending import OverSubscription
 from slackwater.backtest.replay import POLICIES, Replay, combined, replay

@@ -1,1 +1,1 @@
-"""The machine outside cgroups: /proc, devices and files that people write."""
+"""The kernel outside cgroups: /proc, devices, perf counters and netlink."""

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from host.textfile import InputError
+from basics.textfile import InputError
 from kube.credentials import Credentials, find_credentials
 from kube.errors import ApiError, action, connection_failure, refusal
 from kube.transport import open_pool

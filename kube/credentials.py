@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from host.textfile import InputError, read_text
+from basics.textfile import InputError, read_text
 from kube.fields import BadField, Fields
 
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -145,7 +145,7 @@ class _Kubeconfig:
 
 
 def _parse(path: Path) -> Fields:
-    from kube.yamltext import parse_yaml  # Not needed in a pod.
+    from basics.yamltext import parse_yaml  # Not needed in a pod.
 
     documents = parse_yaml(_read(path), source=str(path))
     if not documents or not isinstance(documents[0], dict):

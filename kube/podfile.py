@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from host.textfile import InputError, parse_json, read_text
+from basics.textfile import InputError, parse_json, read_text
 from kube.pods import BadPod, Pod, PodSet, parse_pod, pod_key
 
 LIMIT_BYTES = 32 << 20  # Over 100 KiB for each pod of a node with 250.
@@ -23,7 +23,7 @@ def read_pod_file(path: Path) -> PodSet:
     if is_json:
         documents = [parse_json(text, source=str(path))]
     else:
-        from kube.yamltext import parse_yaml  # PyYAML costs memory that JSON users can keep.
+        from basics.yamltext import parse_yaml  # PyYAML costs memory that JSON users can keep.
 
         documents = parse_yaml(text, source=str(path))
     if not documents:

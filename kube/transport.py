@@ -6,7 +6,7 @@ from typing import Any
 
 import urllib3
 
-from host.textfile import InputError
+from basics.textfile import InputError
 from kube.credentials import Credentials, Tls
 
 _POOL_SIZE = 16  # Idle connections kept. More are opened when more threads need one.

@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from host.respell import Pairs, as_pairs, respell
-from host.textfile import InputError, parse_json, read_text
-from kube.yamltext import parse_yaml
+from basics.respell import Pairs, as_pairs, respell
+from basics.textfile import InputError, parse_json, read_text
+from basics.yamltext import parse_yaml
 from scheduler.core import checks
 from scheduler.core.settings import Settings
 

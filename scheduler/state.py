@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from pydantic import TypeAdapter, ValidationError
 
-from host.textfile import InputError, parse_json
+from basics.textfile import InputError, parse_json
 from kube.client import ApiError, Client
 from scheduler.config import describe
 from scheduler.core.history import History

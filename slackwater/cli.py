@@ -9,8 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from host.errors import RunError
-from host.textfile import InputError
+from basics.errors import RunError
+from basics.textfile import InputError
 from slackwater import __version__
 
 STATE_DIR = Path("/var/lib/slackwater")

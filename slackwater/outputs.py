@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from host.errors import RunError
-from host.textfile import InputError
+from basics.errors import RunError
+from basics.textfile import InputError
 
 _MISNAMED = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from host.textfile import InputError
+from basics.textfile import InputError
 from policies.actions import BatchNames
 from policies.classify import quote
 

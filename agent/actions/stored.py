@@ -10,7 +10,7 @@ from typing import Any, get_args
 from agent import statedir
 from agent.actions.lane import Lane
 from agent.actions.link import is_resource_name
-from host.textfile import InputError, parse_json, read_text
+from basics.textfile import InputError, parse_json, read_text
 from policies.actions import History, Lent
 
 OFFER_FILE, HISTORY_FILE = "offer.json", "history.json"

@@ -6,7 +6,7 @@ from pathlib import Path
 from agent import options, statedir
 from agent.actions.offer_api import OfferApi, requested
 from agent.actions.stored import OFFER_FILE, Record, read_record, write_record
-from host.textfile import InputError
+from basics.textfile import InputError
 from kube.errors import ApiError
 from kube.namespace import own_namespace
 from kube.pods import BadPod

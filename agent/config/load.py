@@ -13,8 +13,8 @@ from agent.config.model import Agent, Config
 from agent.config.overlay import overlay
 from agent.config.selector import Selector
 from agent.features import FEATURES, PREEMPTION, Feature, allowed_by, select
-from host.respell import Pairs, as_pairs, respell
-from host.textfile import InputError, parse_json, read_text
+from basics.respell import Pairs, as_pairs, respell
+from basics.textfile import InputError, parse_json, read_text
 
 DEFAULT_PATH = Path("/etc/slackwater/config.json")
 LIMIT_BYTES = 10 << 20

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from host.textfile import InputError
+from basics.textfile import InputError
 
 # The other keys of `agent` are used before the node's labels are known.
 _AGENT_KEYS = ("enabledFeatures", "reconcileInterval", "requireNodeLabels", "writeSysctls")

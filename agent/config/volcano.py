@@ -8,8 +8,8 @@ from typing import Any
 from agent.config.load import LIMIT_BYTES, parse
 from agent.config.overlay import merged
 from agent.features import canonical, select
-from host.textfile import InputError, parse_json, read_text
-from kube.yamltext import parse_yaml
+from basics.textfile import InputError, parse_json, read_text
+from basics.yamltext import parse_yaml
 
 DATA_KEY = "colocation-config"
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from basics.textfile import InputError
 from benchmarks.lending import read_jobs
-from host.textfile import InputError
 from slackwater.backtest.usage import Usage, read_usage
 
 DAY_S = 86_400

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agent.config import load
+from basics.textfile import InputError
 from benchmarks import day, harness
 from benchmarks.day import history
 from benchmarks.day.results import ARMS
-from host.textfile import InputError
 
 FEATURES = "preemption,overSubscription,resources,eviction"
 MINUTES = (0.1, 100)  # The accounts' tokens last for two hours.

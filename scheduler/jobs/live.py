@@ -10,7 +10,7 @@ from typing import NamedTuple
 import structlog
 from dateutil import tz
 
-from host.errors import RunError
+from basics.errors import RunError
 from kube.backoff import backoff_s
 from kube.client import ApiError, Client
 from kube.events import EventRecorder

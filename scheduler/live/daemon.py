@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import structlog
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from host.errors import RunError
-from host.listener import Listener, Reply
+from basics.errors import RunError
+from basics.listener import Listener, Reply
 from kube.client import ApiError, connect
 from kube.leases import Election
 from kube.namespace import own_namespace

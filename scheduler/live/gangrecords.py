@@ -9,7 +9,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 
-from host.errors import RunError
+from basics.errors import RunError
 from kube.client import ApiError, Client
 from scheduler import state
 from scheduler.live.writes import Writes

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import structlog
 
-from host.errors import RunError
-from host.textfile import InputError
+from basics.errors import RunError
+from basics.textfile import InputError
 from kube.client import ApiError, Client
 from kube.clock import ServerClock
 from kube.events import EventRecorder, Limits

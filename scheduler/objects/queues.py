@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from host.respell import as_pairs, respell
+from basics.respell import as_pairs, respell
 from kube.fields import Fields
 from scheduler.config import describe, refusals
 from scheduler.core.model import Broken

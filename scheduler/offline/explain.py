@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from host.textfile import InputError
+from basics.textfile import InputError
 from scheduler.core.amounts import PODS, Amounts
 from scheduler.core.cluster import Cluster
 from scheduler.core.cycle import decide

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from host.errors import RunError
-from host.textfile import InputError, parse_json, read_text
+from basics.errors import RunError
+from basics.textfile import InputError, parse_json, read_text
 from kube.client import ApiError, Client
 from kube.clock import ServerClock
 from kube.fields import object_key

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from host.textfile import InputError, read_text
+from basics.textfile import InputError, read_text
 from policies.actions import Lent
 from slackwater.tables import cells
 from slackwater.tables.sheet import Sheet

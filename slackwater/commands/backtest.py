@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.config.load import load
-from host.textfile import InputError
+from basics.textfile import InputError
 from policies.actions import Lent
 from policies.marks import lending_ceiling, lending_top
 from slackwater import render

@@ -8,7 +8,7 @@ from agent.journal import recorded_roots
 from agent.node import Node
 from agent.options import node_name
 from agent.restore import Outcome, restore
-from host.textfile import InputError
+from basics.textfile import InputError
 
 
 def run(args: Namespace) -> int:

@@ -14,9 +14,9 @@ from agent import statedir
 from agent.config.load import load
 from agent.node import Node
 from agent.sources.units import OFFLINE_SLICE, ONLINE_SLICE
+from basics.errors import RunError
+from basics.textfile import InputError
 from cgroupfs.scratch import Scratch
-from host.errors import RunError
-from host.textfile import InputError
 
 SYSTEMD_RUNS = Path("/run/systemd/system")
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)

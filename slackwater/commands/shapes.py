@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from host.textfile import InputError, read_text
+from basics.textfile import InputError, read_text
 from scheduler import config
 from scheduler.core.amounts import describe, spell
 from scheduler.core.model import Pod

@@ -3,7 +3,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from host.textfile import InputError, read_text
+from basics.textfile import InputError, read_text
 from scheduler import config
 from scheduler.core.amounts import spell
 from scheduler.core.cluster import Cluster

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agent import statedir
-from host.errors import RunError
+from basics.errors import RunError
 from slackwater import render
 from slackwater.cli import LISTEN, address
 

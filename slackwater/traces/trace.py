@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from host.textfile import read_text
+from basics.textfile import read_text
 from kube.selectors import Requirement
 from scheduler.core.amounts import CPU, MEMORY, PODS
 from scheduler.core.enrol import QOS

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from statistics import fmean
 
-from host.textfile import InputError, read_text
+from basics.textfile import InputError, read_text
 from kube.quantity import parse_quantity
 from slackwater.tables.sheet import LIMIT_BYTES, Sheet, decimal
 

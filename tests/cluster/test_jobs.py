@@ -12,7 +12,7 @@ import uuid
 
 import pytest
 
-from host.errors import RunError
+from basics.errors import RunError
 from kube.client import ApiError, connect
 from kube.watch import Watch
 from scheduler.jobs.api import path

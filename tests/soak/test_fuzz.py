@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from agent.config.load import parse
 from agent.config.model import Config
 from agent.config.volcano import Import
+from basics.textfile import InputError
 from cgroupfs.layout import parse_mounts
 from cgroupfs.stats import parse_flat
 from host.procstat import parse_meminfo, parse_stat
-from host.textfile import InputError
 from kube.podfile import read_pod_file
 from kube.quantity import parse_quantity
 from policies import blkio_annotation

@@ -6,7 +6,7 @@ import pytest
 
 from agent.config.load import load, parse
 from agent.config.model import Config
-from host.textfile import InputError
+from basics.textfile import InputError
 
 RUBIK = {
     "agent": {

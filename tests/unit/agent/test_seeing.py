@@ -10,7 +10,7 @@ from agent import logs
 from agent.config.model import Agent
 from agent.progress import STALL_S, Progress
 from agent.routes import Routes
-from host.listener import MAX_CLIENTS, Listener, Reply
+from basics.listener import MAX_CLIENTS, Listener, Reply
 from tests.support.rig import Rig
 
 

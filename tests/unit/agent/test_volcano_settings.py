@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from agent.config.load import parse
-from host.textfile import InputError
+from basics.textfile import InputError
 from policies.view import NodeObject
 from slackwater.cli import main
 from tests.support.rig import OFFLINE, Rig

@@ -10,9 +10,9 @@ import pytest
 
 from agent import statedir
 from agent.journal import FILE
+from basics.errors import RunError
 from cgroupfs.knobs import CPU_BURST_US, CPU_QUOTA_US, CPU_WEIGHT, MEMORY_HIGH, Target
 from cgroupfs.spelling import IDLE, UNLIMITED
-from host.errors import RunError
 from kube.pods import PodSet
 from policies.policy import Decision, Policy, Support, Want
 from tests.support.rig import OFFLINE, STATE_DIR, Rig, container

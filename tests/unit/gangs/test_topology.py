@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from host.textfile import InputError
+from basics.textfile import InputError
 from scheduler.core.topology import Nearness
 from tests.support.gangs import (
     HOST,

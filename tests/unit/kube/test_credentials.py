@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from host.textfile import InputError
+from basics.textfile import InputError
 from kube import credentials
 from kube.client import ApiError, Client, connect
 from tests.support.certificates import Authority

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from host.textfile import InputError
+from basics.textfile import InputError
 from policies.marks import RELIEF_MARGIN_PERCENT
 from policies.settings.lending import OverSubscription
 from slackwater.backtest.replay import replay

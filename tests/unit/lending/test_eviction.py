@@ -3,7 +3,7 @@
 import pytest
 
 from agent.config.load import parse
-from host.textfile import InputError
+from basics.textfile import InputError
 from policies.actions import Pressure, Use
 from policies.marks import watermarks
 from policies.settings.eviction import Eviction

@@ -13,8 +13,8 @@ from agent.actions.link import batch_names
 from agent.actions.offer_api import lease_name
 from agent.metrics import Metrics
 from agent.progress import Progress
+from basics.textfile import InputError
 from cgroupfs.files import Directory
-from host.textfile import InputError
 from policies.publishing import to_publish
 from tests.support.busynode import CPU, GIB, MEMORY, batch_pod, offline_pod
 from tests.support.pods import container_id, pod_manifest

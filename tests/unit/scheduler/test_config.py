@@ -1,6 +1,6 @@
 import pytest
 
-from host.textfile import InputError
+from basics.textfile import InputError
 from scheduler import config
 
 URGENT = "{name: urgent, preempt: [long]"

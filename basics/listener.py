@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import structlog
 
-from host.errors import RunError
+from basics.errors import RunError
 
 MAX_CLIENTS = 32
 CLIENT_TIMEOUT_S = 5

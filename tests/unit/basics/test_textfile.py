@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from host.textfile import InputError, parse_json, read_text
+from basics.textfile import InputError, parse_json, read_text
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
