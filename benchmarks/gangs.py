@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from benchmarks.harness import markdown_table, positive, run
 from scheduler import config
-from scheduler.core.cluster import Cluster
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.gang_membership import GROUP_NAME
+from scheduler.core.cluster.history import History
 from scheduler.core.cycle import decide
-from scheduler.core.gangmodel import Closeness, Gang, PodGroup
-from scheduler.core.history import History
-from scheduler.core.membership import GROUP_NAME
-from scheduler.core.model import Node, Pod
+from scheduler.core.model.gangs import Closeness, Gang, PodGroup
+from scheduler.core.model.objects import Node, Pod
 
 GPU, GIB = "nvidia.com/gpu", 1 << 30
 RACK, SPINE = 25, 250  # In nodes.

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from basics.respell import Pairs, as_pairs, respell
 from basics.textfile import InputError, parse_json, read_text
 from basics.yamltext import parse_yaml
-from scheduler.core import checks
-from scheduler.core.settings import Settings
+from scheduler.core.settings import checks
+from scheduler.core.settings.schema import Settings
 
 LIMIT_BYTES = 512 << 10  # It is published in a ConfigMap, beside the usage.
 MAX_MESSAGES = 50

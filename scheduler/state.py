@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from basics.textfile import InputError, parse_json
 from kube.client import ApiError, Client
 from scheduler.config import describe
-from scheduler.core.history import History
+from scheduler.core.cluster.history import History
 
 NAME = "slackwater-scheduler-state"
 KEY = "state.json"

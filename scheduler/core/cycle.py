@@ -1,23 +1,23 @@
 """One scheduling cycle. The live loop, `explain` and `simulate` all call `decide`."""
 
-from scheduler.core import admission
-from scheduler.core.board import Board
-from scheduler.core.cluster import Cluster
-from scheduler.core.decision import Binding, Decision, Verdict
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.history import History
+from scheduler.core.cluster.node_table import Mask
+from scheduler.core.cycle_state import Board
 from scheduler.core.detail import detail
-from scheduler.core.entry import admit
-from scheduler.core.gangfit import GangFit
-from scheduler.core.gangs import form_groups
-from scheduler.core.group import Group
-from scheduler.core.history import History
-from scheduler.core.line import Rank, turns
-from scheduler.core.minresources import Promises
-from scheduler.core.model import Pod
-from scheduler.core.placement import Placer, Seats
-from scheduler.core.preemption import Preemptor
-from scheduler.core.priority import Priorities, Term, total
-from scheduler.core.table import Mask
-from scheduler.core.waiting import Verdicts, for_whole_gang, kept_for
+from scheduler.core.diagnosis import Verdicts, for_whole_gang, kept_for
+from scheduler.core.gangs.min_resources import Promises
+from scheduler.core.gangs.placer import GangFit
+from scheduler.core.gangs.readiness import form_groups
+from scheduler.core.model.decision import Binding, Decision, Verdict
+from scheduler.core.model.group import Group
+from scheduler.core.model.objects import Pod
+from scheduler.core.order.priority import Priorities, Term, total
+from scheduler.core.order.queue_sort import Rank, turns
+from scheduler.core.placement.placer import Placer, Seats
+from scheduler.core.pre_enqueue import admit
+from scheduler.core.preemption.preemptor import Preemptor
+from scheduler.core.queues import admission
 
 
 def decide(cluster: Cluster, history: History, now: float, *, explain: str = "") -> Decision:

@@ -1,16 +1,16 @@
 """What `explain` reports on one pod, beyond its verdict."""
 
-from scheduler.core import shortfall
-from scheduler.core.backfill import Backfill, start_of
-from scheduler.core.board import Board
-from scheduler.core.decision import Detail, QueueState
-from scheduler.core.filters import Bar
-from scheduler.core.gangfit import GangFit
-from scheduler.core.group import Group
-from scheduler.core.model import Pod
-from scheduler.core.priority import Term
-from scheduler.core.victims import Victims
-from scheduler.core.waiting import for_whole_gang, known
+from scheduler.core.cycle_state import Board
+from scheduler.core.diagnosis import for_whole_gang, known
+from scheduler.core.gangs.placer import GangFit
+from scheduler.core.model.decision import Detail, QueueState
+from scheduler.core.model.group import Group
+from scheduler.core.model.objects import Pod
+from scheduler.core.order.priority import Term
+from scheduler.core.placement import no_fit as shortfall
+from scheduler.core.plugins.filters import Bar
+from scheduler.core.preemption.backfill import Backfill, start_of
+from scheduler.core.preemption.victims import Victims
 
 
 def detail(board: Board, pod: Pod, group: Group, terms: list[Term], place: int | None) -> Detail:

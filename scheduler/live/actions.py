@@ -9,8 +9,8 @@ from typing import Any
 import structlog
 
 from kube.client import ApiError
-from scheduler.core.decision import Binding, Preemption, Victim
-from scheduler.core.model import Pod
+from scheduler.core.model.decision import Binding, Preemption, Victim
+from scheduler.core.model.objects import Pod
 from scheduler.live.metrics import Metrics
 from scheduler.live.mirror import Mirror
 from scheduler.live.notices import Notices

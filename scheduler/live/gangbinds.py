@@ -7,10 +7,10 @@ from typing import Any
 import structlog
 
 from kube.client import ApiError, Client
-from scheduler.core.decision import Binding, Victim
-from scheduler.core.gangs import standing
-from scheduler.core.membership import Source, source_of
-from scheduler.core.model import Pod
+from scheduler.core.cluster.gang_membership import Source, source_of
+from scheduler.core.gangs.readiness import standing
+from scheduler.core.model.decision import Binding, Victim
+from scheduler.core.model.objects import Pod
 from scheduler.live.actions import Actions
 from scheduler.live.gangchecks import GangChecks, StaleError
 from scheduler.live.gangrecords import GangRecords

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kube.client import ApiError, Client
-from scheduler.core.membership import Source
-from scheduler.core.model import Pod
-from scheduler.core.placement import Seats
+from scheduler.core.cluster.gang_membership import Source
+from scheduler.core.model.objects import Pod
+from scheduler.core.placement.placer import Seats
 from scheduler.live.writes import pod_path
 from scheduler.objects.kinds import BY_NAME, object_path
 

@@ -16,11 +16,11 @@ from kube.clock import ServerClock
 from kube.events import EventRecorder, Limits
 from scheduler import state
 from scheduler.config import Config
-from scheduler.core.cluster import Cluster
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.history import History
 from scheduler.core.cycle import decide
-from scheduler.core.decision import Decision, Victim
-from scheduler.core.history import History
-from scheduler.core.queuestatus import queue_faults
+from scheduler.core.model.decision import Decision, Victim
+from scheduler.core.queues.status import queue_faults
 from scheduler.live.actions import Actions
 from scheduler.live.gangbinds import GangBinds
 from scheduler.live.metrics import Metrics

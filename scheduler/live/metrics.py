@@ -4,9 +4,9 @@ from collections import Counter as Tally
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from scheduler.core.cluster import Cluster
-from scheduler.core.decision import Decision
-from scheduler.core.queues import Queues
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.model.decision import Decision
+from scheduler.core.queues.quota import Queues
 
 _PREFIX = "slackwater_scheduler"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from kube.changes import ChangeWatch
 from kube.client import Client
-from scheduler.core.cluster import Cluster
-from scheduler.core.copying import changed
-from scheduler.core.model import Broken, Cause, Pod
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.model.copying import changed
+from scheduler.core.model.objects import Broken, Cause, Pod
 from scheduler.objects.kinds import KINDS
 
 AVOID_S = 30

@@ -8,8 +8,8 @@ import structlog
 
 from kube.client import ApiError
 from kube.events import EventRecorder
-from scheduler.core.decision import Verdict
-from scheduler.core.model import Pod
+from scheduler.core.model.decision import Verdict
+from scheduler.core.model.objects import Pod
 from scheduler.live.writes import Writes
 from scheduler.objects.pods import GATED
 

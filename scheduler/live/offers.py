@@ -4,8 +4,8 @@ import functools
 
 import structlog
 
-from scheduler.core.cluster import Cluster
-from scheduler.core.model import Offer
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.model.objects import Offer
 from scheduler.live.actions import Actions
 from scheduler.live.metrics import Metrics
 from scheduler.live.notices import Notices

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from kube.client import ApiError
-from scheduler.core.decision import Verdict
-from scheduler.core.gangmodel import GroupStatus, HyperNodeStatus, Layout
-from scheduler.core.gangstatus import group_status, hypernode_statuses
-from scheduler.core.queuestatus import VALID, queue_statuses
-from scheduler.core.queuetree import QueueObject, QueueStatus
-from scheduler.core.wording import moment
+from scheduler.core.gangs.status import group_status, hypernode_statuses
+from scheduler.core.model.decision import Verdict
+from scheduler.core.model.gangs import GroupStatus, HyperNodeStatus, Layout
+from scheduler.core.model.times import moment
+from scheduler.core.queues.status import VALID, queue_statuses
+from scheduler.core.settings.queue_tree import QueueObject, QueueStatus
 from scheduler.live.actions import Actions
 from scheduler.live.mirror import Mirror
 from scheduler.live.notices import REFRESH_S, Notices

@@ -9,11 +9,11 @@ from urllib.parse import quote
 from kube.client import ApiError, Client
 from kube.fields import Fields
 from kube.quantity import parse_quantity
-from scheduler.core.decision import Verdict, Victim
-from scheduler.core.enrol import RESTARTS
-from scheduler.core.model import Pod
-from scheduler.core.settings import LeaderElection
-from scheduler.core.wording import moment
+from scheduler.core.cluster.qos_and_requests import RESTARTS
+from scheduler.core.model.decision import Verdict, Victim
+from scheduler.core.model.objects import Pod
+from scheduler.core.model.times import moment
+from scheduler.core.settings.schema import LeaderElection
 
 _MERGE = "application/merge-patch+json"
 _STRATEGIC = "application/strategic-merge-patch+json"

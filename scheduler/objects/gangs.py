@@ -6,8 +6,9 @@ from typing import Any
 from kube.fields import Fields, object_key
 from kube.quantity import parse_quantity
 from kube.selectors import Selector, parse_selector
-from scheduler.core.amounts import PODS, Amounts, whole
-from scheduler.core.gangmodel import (
+from scheduler.core.cluster.gang_membership import LWS, MIN_MEMBER, count
+from scheduler.core.model.amounts import PODS, Amounts, whole
+from scheduler.core.model.gangs import (
     Closeness,
     Gang,
     GroupStatus,
@@ -19,8 +20,7 @@ from scheduler.core.gangmodel import (
     PriorityClass,
     Workload,
 )
-from scheduler.core.membership import LWS, MIN_MEMBER, count
-from scheduler.core.model import Cause
+from scheduler.core.model.objects import Cause
 from scheduler.objects.pods import QUEUE_KEYS, parse_pod
 
 DISCOVERED = "slackwater.io/discovered"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from scheduler.core.membership import WORKLOADS
-from scheduler.core.model import Broken
+from scheduler.core.cluster.gang_membership import WORKLOADS
+from scheduler.core.model.objects import Broken
 from scheduler.objects import gangs, others
 from scheduler.objects.pods import GROUP_FIELDS, INLINE_DISKS, parse_pod, scheduling_annotations
 from scheduler.objects.queues import parse_queue

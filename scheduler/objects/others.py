@@ -6,8 +6,8 @@ from typing import Any
 from kube.fields import Fields, timestamp
 from kube.quantity import parse_quantity
 from kube.selectors import Requirement, parse_selector
-from scheduler.core.amounts import whole
-from scheduler.core.model import (
+from scheduler.core.model.amounts import whole
+from scheduler.core.model.objects import (
     AttachLimits,
     Budget,
     Claim,
@@ -17,7 +17,7 @@ from scheduler.core.model import (
     Taint,
     Volume,
 )
-from scheduler.core.volumes import ZONE_LABELS, current_label
+from scheduler.core.plugins.volumes import ZONE_LABELS, current_label
 from scheduler.objects.pods import controller
 from scheduler.objects.rules import node_terms
 

@@ -4,8 +4,8 @@ import contextlib
 from typing import Any
 
 from kube.fields import Fields, timestamp
-from scheduler.core.copying import changed
-from scheduler.core.model import Cause, Pod
+from scheduler.core.model.copying import changed
+from scheduler.core.model.objects import Cause, Pod
 from scheduler.objects.requests import effective_request
 from scheduler.objects.rules import node_rules, peer_rules
 

@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from basics.respell import as_pairs, respell
 from kube.fields import Fields
 from scheduler.config import describe, refusals
-from scheduler.core.model import Broken
-from scheduler.core.queuetree import QueueObject, QueueStatus
-from scheduler.core.settings import Queue
+from scheduler.core.model.objects import Broken
+from scheduler.core.settings.queue_tree import QueueObject, QueueStatus
+from scheduler.core.settings.schema import Queue
 
 _FIELDS = "parent weight guarantee deserved capability reclaimable priority affinity"
 # Volcano's definition fills in the first of these by itself, and none of them bounds anything.

@@ -6,7 +6,7 @@ from typing import Any
 from kube import pods as kube_pods
 from kube.fields import Fields
 from kube.quantity import parse_quantity
-from scheduler.core.amounts import CPU, MEMORY, whole
+from scheduler.core.model.amounts import CPU, MEMORY, whole
 
 _COUNTED = ("name", "restartPolicy", "resources")
 _STAND_IN = {"namespace": "any", "name": "pod", "uid": "0"}

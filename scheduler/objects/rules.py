@@ -2,7 +2,7 @@
 
 from kube.fields import Fields
 from kube.selectors import Requirement, Selector, equal_to, parse_requirements, parse_selector
-from scheduler.core.model import (
+from scheduler.core.model.objects import (
     NodeRules,
     NodeTerm,
     PeerRules,

@@ -3,14 +3,14 @@
 from typing import Any
 
 from basics.textfile import InputError
-from scheduler.core.amounts import PODS, Amounts
-from scheduler.core.cluster import Cluster
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.history import History
 from scheduler.core.cycle import decide
-from scheduler.core.decision import Decision, Detail
-from scheduler.core.history import History
-from scheduler.core.model import Pod
-from scheduler.core.priority import total
-from scheduler.core.wording import moment
+from scheduler.core.model.amounts import PODS, Amounts
+from scheduler.core.model.decision import Decision, Detail
+from scheduler.core.model.objects import Pod
+from scheduler.core.model.times import moment
+from scheduler.core.order.priority import total
 from scheduler.offline.gangs import gang_of
 
 VERSION = 1

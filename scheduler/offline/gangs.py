@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from scheduler.core.cluster import Cluster
-from scheduler.core.decision import DomainRoom
-from scheduler.core.gangs import standing
-from scheduler.core.model import Pod
-from scheduler.core.topology import Domain
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.topology import Domain
+from scheduler.core.gangs.readiness import standing
+from scheduler.core.model.decision import DomainRoom
+from scheduler.core.model.objects import Pod
 
 
 def gang_of(cluster: Cluster, pod: Pod, rooms: Iterable[DomainRoom] = ()) -> dict[str, Any] | None:

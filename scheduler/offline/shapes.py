@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from scheduler.core.amounts import is_bytes, round_up
-from scheduler.core.model import Pod
-from scheduler.core.settings import DEFAULT_QUEUE, Settings
+from scheduler.core.model.amounts import is_bytes, round_up
+from scheduler.core.model.objects import Pod
+from scheduler.core.settings.schema import DEFAULT_QUEUE, Settings
 
 VERSION = 1
 TOLERATED_WASTE = 0.10

@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from scheduler.core.amounts import Amounts, summed
-from scheduler.core.cluster import Cluster
-from scheduler.core.copying import changed
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.history import History
+from scheduler.core.cluster.topology import Domain
 from scheduler.core.cycle import decide
-from scheduler.core.decision import Decision, Verdict
-from scheduler.core.history import History
-from scheduler.core.model import Offer, Pod
-from scheduler.core.topology import Domain
+from scheduler.core.model.amounts import Amounts, summed
+from scheduler.core.model.copying import changed
+from scheduler.core.model.decision import Decision, Verdict
+from scheduler.core.model.objects import Offer, Pod
 from scheduler.offline.gangs import lowest_around
 
 # A cycle costs in proportion to the pods that wait, so behind a long line events are batched.

@@ -14,8 +14,8 @@ from kube.fields import object_key
 from kube.listing import list_objects
 from kube.namespace import own_namespace
 from scheduler import config, state
-from scheduler.core.cluster import Cluster
-from scheduler.core.model import Broken
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.model.objects import Broken
 from scheduler.objects.kinds import KINDS, Kind
 from scheduler.offline import gangs
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from scheduler.core.amounts import PODS
+from scheduler.core.model.amounts import PODS
 from scheduler.offline.gangs import named
 from scheduler.offline.shapes import nearest_rank
 from scheduler.offline.simulate import Fate, Outcome

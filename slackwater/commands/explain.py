@@ -3,7 +3,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from scheduler.core.amounts import describe, spell
+from scheduler.core.model.amounts import describe, spell
 from scheduler.offline import snapshot
 from scheduler.offline.explain import explain, find_pod
 from slackwater.commands.snapshot import from_cluster, warn

@@ -6,9 +6,9 @@ from typing import Any
 
 from basics.textfile import InputError, read_text
 from scheduler import config
-from scheduler.core.amounts import describe, spell
-from scheduler.core.model import Pod
-from scheduler.core.settings import Settings
+from scheduler.core.model.amounts import describe, spell
+from scheduler.core.model.objects import Pod
+from scheduler.core.settings.schema import Settings
 from scheduler.offline import snapshot
 from scheduler.offline.shapes import OUTLIER, shapes
 from slackwater.commands.snapshot import from_cluster, is_snapshot, warn

@@ -5,9 +5,9 @@ from typing import Any
 
 from basics.textfile import InputError, read_text
 from scheduler import config
-from scheduler.core.amounts import spell
-from scheduler.core.cluster import Cluster
-from scheduler.core.history import History
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.history import History
+from scheduler.core.model.amounts import spell
 from scheduler.offline import snapshot
 from scheduler.offline.simulate import Outcome, at_once, simulate
 from scheduler.offline.summary import changes, summarise

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from scheduler.core.cluster import Cluster
-from scheduler.core.gangmodel import Closeness, Gang, HyperNode, Layout, PodGroup
-from scheduler.core.membership import GROUP_NAME
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.gang_membership import GROUP_NAME
+from scheduler.core.model.gangs import Closeness, Gang, HyperNode, Layout, PodGroup
 from scheduler.offline.simulate import Arrival
 from slackwater.tables.sheet import Sheet
 

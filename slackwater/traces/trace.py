@@ -5,11 +5,11 @@ from pathlib import Path
 
 from basics.textfile import read_text
 from kube.selectors import Requirement
-from scheduler.core.amounts import CPU, MEMORY, PODS
-from scheduler.core.enrol import QOS
-from scheduler.core.model import Node, NodeRules, Pod
-from scheduler.core.nodegroups import LABEL as NODE_GROUP
-from scheduler.core.settings import Settings
+from scheduler.core.cluster.qos_and_requests import QOS
+from scheduler.core.model.amounts import CPU, MEMORY, PODS
+from scheduler.core.model.objects import Node, NodeRules, Pod
+from scheduler.core.plugins.nodegroup import LABEL as NODE_GROUP
+from scheduler.core.settings.schema import Settings
 from scheduler.offline.simulate import Arrival
 from slackwater.tables.sheet import LIMIT_BYTES, Sheet
 from slackwater.traces.gangs import TIERS

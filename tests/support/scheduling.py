@@ -2,10 +2,10 @@
 
 from kube.fields import object_key
 from scheduler import config
-from scheduler.core.cluster import Cluster
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.history import History
 from scheduler.core.cycle import decide
-from scheduler.core.history import History
-from scheduler.core.wording import moment
+from scheduler.core.model.times import moment
 from scheduler.objects.kinds import KINDS
 
 NOW = 1_767_225_600  # 2026-01-01T00:00:00Z

@@ -1,0 +1,1 @@
+"""Everything that a decision depends on, indexed and kept up to date."""

@@ -1,0 +1,274 @@
+"""Everything that a decision depends on, indexed, and kept up to date one change at a time."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from kube.selectors import matches
+from scheduler.core.cluster.gang_membership import Membership
+from scheduler.core.cluster.node_table import Column, Table
+from scheduler.core.cluster.qos_and_requests import enrol
+from scheduler.core.cluster.topology import Topology
+from scheduler.core.model.amounts import Amounts, add
+from scheduler.core.model.gangs import HyperNode
+from scheduler.core.model.objects import Node, Offer, Peers, Pod, PodTerm
+from scheduler.core.settings.queue_tree import QueueTree
+from scheduler.core.settings.schema import Settings
+
+K = TypeVar("K", bound=Hashable)
+
+_TRACKED_PEER_SETS = 256
+_NOTHING: Amounts = {}
+
+
+class Cluster:
+    """Its state depends on the objects that it holds, never on the order in which they came."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.pods: dict[str, Pod] = {}
+        self.nodes: dict[str, Node] = {}
+        self.objects: defaultdict[str, dict[str, Any]] = defaultdict(dict)  # Other kinds, by key.
+        self.waiting: dict[str, Pod] = {}
+        self.gangs = Membership(self.objects)
+        self.avoided: dict[str, str] = {}  # Why, by node: its kubelet has just refused a pod.
+        self.spared: set[str] = set()  # Pods whose eviction has just been refused.
+
+        # Pods that hold room. A trial changes these, and not the pods themselves.
+        self.placed: dict[str, str] = {}  # The node, by pod.
+        self.on_node: dict[str, dict[str, Pod]] = {}
+        self.used: dict[str, dict[str, int]] = {}  # By node.
+        self.terminating: dict[str, Pod] = {}
+        self.repelling: dict[PodTerm, dict[str, int]] = {}  # Anti-affinity in force, by node.
+        self.ports: dict[tuple[int, str], dict[tuple[str, str], int]] = {}  # By node and address.
+        self.claimed: dict[str, dict[str, int]] = {}  # By claim and node.
+        # Of those, ours.
+        self.running: dict[str, dict[str, Pod]] = {}  # By job.
+        self.jobs: dict[tuple[str, str], dict[str, int]] = {}  # Pods, by user and QOS, and job.
+        self.by_queue: dict[str, dict[str, int]] = {}
+        self.by_user: dict[tuple[str, str], dict[str, int]] = {}  # By queue and user.
+        self.by_drivers: dict[str, dict[str, int]] = {}  # By queue.
+
+        self._foreign: dict[str, dict[str, int]] = {}
+        self._offers: dict[str, dict[str, Offer]] = {}  # By node and Lease.
+        self._table: Table | None = None
+        self._tree: QueueTree | None = None
+        self._topology: Topology | None = None
+        self._pool: dict[str, int] | None = None
+        self._peers: dict[Peers, Column] = {}
+        self._undo: list[tuple[Pod, str, int]] = []
+
+    def put(self, kind: str, key: str, value: Any) -> None:
+        """Add or replace an object; None removes it. Not during a trial."""
+        if kind == "Pod":
+            self._put_pod(key, value)
+        elif kind == "Node":
+            self._put_node(key, value)
+        else:
+            old = self.objects[kind].get(key)
+            if value is None:
+                self.objects[kind].pop(key, None)
+            else:
+                self.objects[kind][key] = value
+            if kind == "Queue":
+                self._tree = None
+            elif kind == "Lease":
+                self._put_offer(key, old, value)
+            elif kind == "Namespace":
+                self._peers.clear()
+            elif kind == "HyperNode":
+                if _layout(old) != _layout(value):
+                    self._topology = None
+            elif getattr(old, "spec", old) != getattr(value, "spec", value):
+                for pod in self.gangs.affected(kind, key):
+                    self._put_pod(pod.key, pod)
+
+    @property
+    def topology(self) -> Topology:
+        if self._topology is None or self._topology.table is not self.table:
+            sources = self.settings.network_topology_discovery
+            self._topology = Topology(self.table, self.objects["HyperNode"], sources)
+        return self._topology
+
+    @property
+    def table(self) -> Table:
+        if self._table is None:
+            self._table = Table(self.nodes.values(), self.settings.spare_pod_slots_percent)
+            self._peers.clear()
+            for name in self.nodes:
+                self._fill_row(name)
+        return self._table
+
+    @property
+    def tree(self) -> QueueTree:
+        if self._tree is None:
+            self._tree = QueueTree(self.settings, self.objects["Queue"])
+        return self._tree
+
+    @property
+    def pool(self) -> Amounts:
+        """What the queues divide: all that other schedulers' pods leave."""
+        table = self.table
+        if self._pool is None:
+            self._pool = {r: int(table.pooled(r).sum(dtype=float)) for r in table.resources}
+        return self._pool
+
+    def peers(self, peers: Peers) -> Column:
+        """How many of these pods each node holds."""
+        table = self.table
+        if peers not in self._peers:
+            if len(self._peers) >= _TRACKED_PEER_SETS:
+                del self._peers[next(iter(self._peers))]
+            counts = self._peers[peers] = table.column()
+            for name, row in table.row.items():
+                if pods := self.on_node.get(name):
+                    counts[row] = sum(self.is_among(pod, peers) for pod in pods.values())
+        return self._peers[peers]
+
+    def is_among(self, pod: Pod, peers: Peers) -> bool:
+        if pod.namespace not in peers.namespaces:
+            if peers.namespace_selector is None:
+                return False
+            namespace = self.objects["Namespace"].get(pod.namespace)
+            if not matches(peers.namespace_selector, getattr(namespace, "labels", {})):
+                return False
+        counted = peers.with_terminating or pod.gone_by is None
+        return counted and matches(peers.selector, pod.labels)
+
+    def place(self, pod: Pod, node: str) -> None:
+        """Suppose that the pod ran there, until `rollback`."""
+        self._undo.append((pod, node, 1))
+        self._count(pod, node, 1)
+
+    def lift(self, pod: Pod) -> None:
+        """Suppose that the pod had gone, until `rollback`."""
+        node = self.placed[pod.key]
+        self._undo.append((pod, node, -1))
+        self._count(pod, node, -1)
+
+    def mark(self) -> int:
+        return len(self._undo)
+
+    def rollback(self, mark: int) -> None:
+        while len(self._undo) > mark:
+            pod, node, sign = self._undo.pop()
+            self._count(pod, node, -sign)
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        """Undo on the way out whatever was placed or lifted. Trials nest."""
+        mark = self.mark()
+        try:
+            yield
+        finally:
+            self.rollback(mark)
+
+    def _put_pod(self, key: str, pod: Pod | None) -> None:
+        old = self.pods.pop(key, None)
+        self.waiting.pop(key, None)
+        if old and key in self.placed:
+            self._count(old, old.node, -1)
+        self.gangs.leave(key)
+        if pod is None:
+            return
+        if pod.scheduler in self.settings.scheduler_names:
+            pod = self.gangs.join(pod)
+        pod = self.pods[key] = enrol(pod, self.settings)
+        if pod.finished:
+            return
+        if pod.node:
+            self._count(pod, pod.node, 1)
+        elif pod.ours and pod.gone_by is None:
+            self.waiting[key] = pod
+
+    def _put_node(self, name: str, node: Node | None) -> None:
+        old = self.nodes.pop(name, None)
+        self._pool = None
+        if node:
+            self.nodes[name] = node
+        same = old and node and (old.labels, old.taints) == (node.labels, node.taints)
+        if same and node and self._table and node.allocatable.keys() <= {*self._table.resources}:
+            self._fill_row(name)
+        else:
+            self._table = None
+
+    def _put_offer(self, key: str, old: Offer | None, new: Offer | None) -> None:
+        if old:
+            del self._offers[old.node][key]
+            if not self._offers[old.node]:
+                del self._offers[old.node]
+        if new:
+            self._offers.setdefault(new.node, {})[key] = new
+        if not (old and new and old.terms == new.terms):
+            for offer in filter(None, (old, new)):
+                self._fill_row(offer.node)
+
+    def _offered(self, node: str) -> Amounts:
+        """The least that any Lease of the node vouches for."""
+        if node not in self._offers:
+            return _NOTHING
+        amounts = (each for offer in self._offers[node].values() for each in offer.amounts)
+        return dict(sorted(amounts, reverse=True))
+
+    def _fill_row(self, name: str) -> None:
+        if self._table and name in self.nodes:
+            used, foreign = self.used.get(name, _NOTHING), self._foreign.get(name, _NOTHING)
+            self._table.set_node(self.nodes[name], used, foreign, self._offered(name))
+            self._pool = None
+
+    def _count(self, pod: Pod, node: str, sign: int) -> None:
+        _file(self.on_node, node, pod, sign)
+        if sign > 0:
+            self.placed[pod.key] = node
+            if pod.gone_by is not None:
+                self.terminating[pod.key] = pod
+        else:
+            del self.placed[pod.key]
+            self.terminating.pop(pod.key, None)
+        _tally(self.used, node, pod.requests, sign)
+        for term in pod.peer_rules.anti_affinity:
+            _tally(self.repelling, term, {node: 1}, sign)
+        for port in pod.peer_rules.ports:
+            _tally(self.ports, (port.number, port.protocol), {(node, port.address): 1}, sign)
+        for claim in pod.claims:
+            _tally(self.claimed, f"{pod.namespace}/{claim}", {node: 1}, sign)
+        if pod.ours:
+            self._charge(pod, sign)
+        else:
+            _tally(self._foreign, node, pod.requests, sign)
+            self._fill_row(node)
+        if self._table and (row := self._table.row.get(node)) is not None:
+            self._table.set_used(row, pod.requests, self.used.get(node, _NOTHING))
+            for peers, counts in self._peers.items():
+                if self.is_among(pod, peers):
+                    counts[row] += sign
+
+    def _charge(self, pod: Pod, sign: int) -> None:
+        _file(self.running, pod.job, pod, sign)
+        _tally(self.jobs, (pod.user, pod.qos), {pod.job: 1}, sign)
+        _tally(self.by_queue, pod.queue, pod.requests, sign)
+        _tally(self.by_user, (pod.queue, pod.user), pod.requests, sign)
+        if pod.driver:
+            _tally(self.by_drivers, pod.queue, pod.requests, sign)
+
+
+def _layout(hypernode: HyperNode | None) -> object:
+    """All that the topology takes from it."""
+    return (hypernode.spec, hypernode.problem) if hypernode and not hypernode.discovered else None
+
+
+def _tally(index: dict[K, dict[Any, int]], key: K, amounts: Mapping[Any, int], sign: int) -> None:
+    total = index.setdefault(key, {})
+    add(total, amounts, sign)
+    if not total:
+        del index[key]
+
+
+def _file(index: dict[str, dict[str, Pod]], key: str, pod: Pod, sign: int) -> None:
+    if sign > 0:
+        index.setdefault(key, {})[pod.key] = pod
+    else:
+        del index[key][pod.key]
+        if not index[key]:
+            del index[key]

@@ -1,0 +1,158 @@
+"""Which gang each pod is in. It follows from the pod and from the object that the pod refers to."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from scheduler.core.model.amounts import add
+from scheduler.core.model.copying import changed
+from scheduler.core.model.gangs import Closeness, Gang, LeaderWorkerSet, PodGroup, Workload
+from scheduler.core.model.objects import Cause, Pod
+
+GROUP_NAME = "scheduling.k8s.io/group-name"
+MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
+TASK = "volcano.sh/task-spec"
+LWS = "leaderworkerset.sigs.k8s.io/"
+WORKLOADS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
+_MODE, _TIER = "network-topology-mode", "network-topology-highest-tier"
+_HIGHEST_USER_PRIORITY = 1_000_000_000
+_NO_OWNER = Workload("")
+
+Source = tuple[str, str]  # A kind and a key.
+
+
+class Membership:
+    def __init__(self, objects: Mapping[str, Mapping[str, Any]]) -> None:
+        self.of: dict[str, Gang] = {}  # By pod.
+        self.members: dict[str, set[str]] = {}  # Pods, finished ones too, by gang.
+        self._objects = objects
+        self._sources: dict[str, Source] = {}  # By pod.
+        self._referring: dict[Source, dict[str, Pod]] = {}  # As they were before `join`.
+
+    def join(self, pod: Pod) -> Pod:
+        """The pod with its gang's queue and priority."""
+        source = self._sources[pod.key] = source_of(pod)
+        self._referring.setdefault(source, {})[pod.key] = pod
+        if (gang := self._resolve(pod, source)) is None:
+            return pod
+        self.of[pod.key] = gang
+        self.members.setdefault(gang.key, set()).add(pod.key)
+        if ranked := self._objects["PriorityClass"].get(gang.priority_class):
+            may_preempt = pod.may_preempt and ranked.may_preempt
+            priority = min(ranked.value, max(pod.priority, _HIGHEST_USER_PRIORITY))
+            pod = changed(pod, priority=priority, may_preempt=may_preempt)
+        # A gang may have the name of one of its pods, and a job of one pod goes by that name.
+        job = f"{gang.key}/" if gang.one_job else ""
+        return changed(pod, queue=gang.queue or pod.queue, group=job)
+
+    def leave(self, key: str) -> None:
+        if source := self._sources.pop(key, None):
+            del self._referring[source][key]
+            if not self._referring[source]:
+                del self._referring[source]
+        if gang := self.of.pop(key, None):
+            self.members[gang.key].remove(key)
+            if not self.members[gang.key]:
+                del self.members[gang.key]
+
+    def affected(self, kind: str, key: str) -> list[Pod]:
+        """The pods that must join afresh now that this object has changed."""
+        if kind != "PriorityClass":
+            return list(self._referring.get((kind, key), {}).values())
+        named = (pod for pod, gang in self.of.items() if gang.priority_class == key)
+        return [self._referring[self._sources[pod]][pod] for pod in named]
+
+    def _resolve(self, pod: Pod, source: Source) -> Gang | None:
+        found = self._objects[source[0]].get(source[1])
+        if source[0] == "PodGroup":
+            gang = self._declared(source, found)
+        elif source[0] == "LeaderWorkerSet":
+            gang = _replica(pod, source, found)
+        else:
+            owner = found if isinstance(found, Workload) and found.uid == pod.owner else _NO_OWNER
+            least, notes = owner.min_member, owner.notes
+            if owner.min_member == 1 and not (notes or pod.annotations):
+                return None
+            if MIN_MEMBER in pod.annotations and least == 1:
+                notes += (f"annotation {MIN_MEMBER} counts on the workload, not on its pods",)
+            if least == 1 and not notes and not any(_asked(pod, key) for key in (_MODE, _TIER)):
+                return None
+            key = f"{pod.namespace}/podgroup-{pod.owner or pod.uid}"
+            gang = Gang(key, source, least, one_job=least > 1, notes=notes)
+        return gang if gang.closeness or gang.problem else _with_annotations(gang, pod)
+
+    def _declared(self, source: Source, found: object) -> Gang:
+        if not isinstance(found, PodGroup):
+            remedy = f"create it, or make the pod without the annotation {GROUP_NAME}"
+            cause = Cause("PodGroupNotFound", f"there is no PodGroup {source[1][:320]}", remedy)
+            return Gang(source[1], source, problem=cause)
+        gang = found.spec
+        if gang.priority_class and gang.priority_class not in self._objects["PriorityClass"]:
+            message = f"PodGroup {gang.key}: there is no PriorityClass {gang.priority_class[:253]}"
+            return replace(gang, problem=Cause("InvalidPodGroup", message, "create the class"))
+        return gang
+
+
+def source_of(pod: Pod) -> Source:
+    if name := pod.annotations.get(GROUP_NAME, "").strip():
+        return "PodGroup", f"{pod.namespace}/{name}"
+    if (name := pod.labels.get(f"{LWS}name", "")) and f"{LWS}group-index" in pod.labels:
+        return "LeaderWorkerSet", f"{pod.namespace}/{name}"
+    if pod.owner_kind in WORKLOADS:
+        return pod.owner_kind, f"{pod.namespace}/{pod.owner_name}"
+    return "Pod", pod.key
+
+
+def task_of(pod: Pod) -> str:
+    return pod.annotations.get(TASK) or pod.labels.get(TASK, "")
+
+
+def count(text: str) -> int | None:
+    text = text.strip()
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+def _replica(pod: Pod, source: Source, found: object) -> Gang:
+    labels = (f"{LWS}group-index", f"{LWS}template-revision-hash")
+    key = "-".join(filter(None, (source[1], *map(pod.labels.get, labels))))
+    if not (size := count(text := pod.annotations.get(f"{LWS}size", "1"))):
+        message = f"annotation {LWS}size: {text[:40]!r} is not a whole number from 1"
+        return Gang(key, source, problem=Cause("InvalidPodGroup", message, "correct it"))
+    if not isinstance(found, LeaderWorkerSet):
+        return Gang(key, source, size)
+    resources = dict(found.leader)
+    add(resources, found.worker, size - 1)
+    least = 1 if found.leader_first else size
+    return Gang(key, source, least, min_resources=resources, queue=found.queue)
+
+
+def _asked(pod: Pod, name: str) -> set[str]:
+    """The values under both spellings."""
+    keys = (f"volcano.sh/{name}", f"topology.volcano.sh/{name}")
+    return {pod.annotations[key].strip().lower() for key in keys if key in pod.annotations}
+
+
+def _with_annotations(gang: Gang, pod: Pod) -> Gang:
+    modes, tiers = _asked(pod, _MODE), _asked(pod, _TIER)
+    if not (modes or tiers):
+        return gang
+    if len(modes) > 1 or len(tiers) > 1:
+        name = _MODE if len(modes) > 1 else _TIER
+        return _refused(
+            gang, f"annotations volcano.sh/{name} and topology.volcano.sh/{name} differ"
+        )
+    mode, notes = min(modes, default="hard"), gang.notes
+    if mode == "soft":
+        return replace(gang, closeness=Closeness())
+    if mode != "hard":
+        notes += (f"annotation {_MODE}: {mode[:40]!r} is neither hard nor soft; taken as hard",)
+    if not tiers:
+        notes += (f"without the annotation volcano.sh/{_TIER}, hard mode sets no limit",)
+        return replace(gang, closeness=Closeness(), notes=notes)
+    if (tier := count(min(tiers))) is None:
+        return _refused(gang, f"annotation {_TIER}: {min(tiers)[:40]!r} is not a whole number")
+    return replace(gang, closeness=Closeness(tier), notes=notes)
+
+
+def _refused(gang: Gang, message: str) -> Gang:
+    return replace(gang, problem=Cause("InvalidTopology", message, "correct the pod template"))

@@ -1,0 +1,85 @@
+"""The little that the cluster's objects do not tell: past usage, and who was preempted."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.qos_and_requests import RESTARTS, count_in
+from scheduler.core.model.amounts import is_bytes
+from scheduler.core.model.objects import Pod
+
+_FORGOTTEN_BELOW = 1e-3  # Core seconds. Or every namespace that ever was would stay in the tree.
+_REPLACEMENT_WAIT_S = 3600
+
+
+@dataclass(frozen=True)
+class Displaced:
+    """A preempted pod. The next pod that its owner makes stands in for it."""
+
+    owner: str
+    at: float
+    mode: str
+    restarts: int = 1
+    replacement: str = ""  # A UID.
+
+
+@dataclass(frozen=True)
+class History:
+    at: float = 0
+    usage: Mapping[str, float] = field(default_factory=dict)  # Billed seconds, by user.
+    displaced: tuple[Displaced, ...] = ()
+
+    def advanced(self, cluster: Cluster, now: float) -> "History":
+        """Decay the usage, and bill for what runs now as if it had run since `at`."""
+        elapsed = max(now - self.at, 0) if self.at else 0
+        half_life = cluster.settings.priority.decay_half_life
+        kept = 0.5 ** (elapsed / half_life) if half_life else 1.0
+        billed_s = (1 - kept) * half_life / math.log(2) if half_life else elapsed
+        usage = {u: used * kept for u, used in self.usage.items() if used > _FORGOTTEN_BELOW}
+        for (_, user), held in sorted(cluster.by_user.items()) if elapsed else ():
+            usage[user] = usage.get(user, 0) + _rate(cluster, held) * billed_s
+        return History(now, usage, self.matched(cluster, now))
+
+    def with_victims(self, victims: Iterable[tuple[Pod, str]], now: float) -> "History":
+        """Each victim comes with its mode."""
+        added = [
+            Displaced(pod.owner, now, mode, (count_in(pod, RESTARTS) or 0) + 1)
+            for pod, mode in victims
+            if pod.owner
+        ]
+        return replace(self, displaced=(*self.displaced, *added))
+
+    def matched(self, cluster: Cluster, now: float) -> tuple[Displaced, ...]:
+        """Pair each record with a waiting pod, and drop those whose pod waits no more."""
+        if not self.displaced:
+            return ()
+        owners = {record.owner for record in self.displaced}
+        pods = [pod for pod in cluster.waiting.values() if pod.owner in owners]
+        waiting, taken = {pod.uid for pod in pods}, {r.replacement for r in self.displaced}
+        unpaired: dict[str, list[Pod]] = {}
+        for pod in sorted(pods, key=lambda pod: (pod.created, pod.key)):
+            if pod.uid not in taken:
+                unpaired.setdefault(pod.owner, []).append(pod)
+        kept = []
+        for record in self.displaced:
+            mine = [] if record.replacement else unpaired.get(record.owner, [])
+            # Creation times are cut to the second.
+            if found := next((pod for pod in mine if pod.created >= int(record.at)), None):
+                mine.remove(found)
+                kept.append(replace(record, replacement=found.uid))
+            elif record.replacement in waiting or (
+                not record.replacement and now - record.at < _REPLACEMENT_WAIT_S
+            ):
+                kept.append(record)
+        return tuple(kept)
+
+
+def _rate(cluster: Cluster, held: Mapping[str, int]) -> float:
+    """Billing weights are per core, per GiB, or per unit."""
+    cpus = cluster.settings.cpus
+    weights = cluster.settings.priority.billing or dict.fromkeys(cpus, 1.0)
+    return sum(
+        weight * held.get(name, 0) / (1000 if name in cpus else 1 << 30 if is_bytes(name) else 1)
+        for name, weight in weights.items()
+    )

@@ -1,0 +1,144 @@
+"""The HyperNodes as sets of rows of the node table."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kube.selectors import matches
+from scheduler.core.cluster.node_table import Mask, Scores, Table
+from scheduler.core.model.gangs import Closeness, HyperNode, Layout
+from scheduler.core.settings.discovery import Discovery, discover
+
+_NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    name: str  # Empty for the whole cluster.
+    tier: int
+    rows: NDArray[np.intp]
+
+
+class Topology:
+    """Lasts until a HyperNode changes, or the table does."""
+
+    def __init__(
+        self, table: Table, objects: Mapping[str, HyperNode], sources: Iterable[Discovery]
+    ) -> None:
+        self.table = table
+        given = {name: each for name, each in objects.items() if not each.discovered}
+        self.discovered = {
+            name: spec for name, spec in discover(sources, table.nodes).items() if name not in given
+        }
+        self.faults = {name: each.problem for name, each in given.items() if each.problem}
+        self.notes: dict[str, str] = {}  # Mistakes that leave it in use.
+        self._specs = self.discovered | {name: each.spec for name, each in given.items()}
+        self._children = {name: self._children_of(name) for name in self._specs}
+        self._check_tiers()
+        own = {name: self._own_rows(spec) for name, spec in self._specs.items()}
+        self.domains = [
+            Domain(name, spec.tier, np.unique(np.concatenate([own[n] for n in self._under(name)])))
+            for name, spec in sorted(self._specs.items())
+            if name not in self.faults
+        ]
+        tiers = [domain.tier for domain in self.domains] or [0]
+        self.root = Domain("", max(tiers) + 1, np.arange(len(table.names)))
+        self._lowest = min(tiers)
+        self.holding: list[list[Domain]] = [[] for _ in table.names]  # By row.
+        for domain in self.domains:
+            for row in domain.rows.tolist():
+                self.holding[row].append(domain)
+
+    def highest_tier(self, closeness: Closeness) -> int | None:
+        """None if no HyperNode has the tier's name."""
+        if not closeness.tier_name:
+            return self.root.tier if closeness.tier is None else closeness.tier
+        named = (
+            d.tier for d in self.domains if self._specs[d.name].tier_name == closeness.tier_name
+        )
+        return max(named, default=None)
+
+    def allowed(self, closeness: Closeness | None, rows: Iterable[int]) -> list[Domain]:
+        """Where a gang may be that has pods on these rows already."""
+        if closeness is None:
+            return [self.root]
+        highest = self.highest_tier(closeness)
+        found = [each for each in self.domains if highest is not None and each.tier <= highest]
+        for row in rows:
+            found = [each for each in self.holding[row] if each in found]
+        return found if closeness.hard else [*found, self.root]
+
+    def mask(self, domain: Domain) -> Mask:
+        mask = ~self.table.everywhere
+        mask[domain.rows] = True
+        return mask
+
+    def closeness(self, domain: Domain) -> float:
+        """From 0 to 100, for two nodes that share nothing lower."""
+        return 100 * (self.root.tier - domain.tier) / (self.root.tier - self._lowest)
+
+    def _children_of(self, name: str) -> list[str]:
+        spec = self._specs[name]
+        if missing := [child for child in spec.children if child not in self._specs]:
+            self.notes[name] = f"there is no HyperNode {', '.join(missing[:_NAMES_SHOWN])}"
+        matched = {n for n in _matching(spec.child_patterns, self._specs) if n != name}
+        return sorted(matched | ({*spec.children} - {*missing}))
+
+    def _own_rows(self, spec: Layout) -> NDArray[np.intp]:
+        table = self.table
+        names = [*spec.nodes, *_matching(spec.node_patterns, table.names)]
+        for selector in spec.node_selectors:
+            names += (node.name for node in table.nodes if matches(selector, node.labels))
+        return np.array([table.row[name] for name in names if name in table.row], np.intp)
+
+    def _under(self, name: str) -> dict[str, str]:
+        """Itself and all below it, each with the one through which it was reached."""
+        reached, todo = {name: name}, [name]
+        while todo:
+            for child in self._children[parent := todo.pop()]:
+                if child not in reached:
+                    reached[child] = parent
+                    todo.append(child)
+        return reached
+
+    def _check_tiers(self) -> None:
+        """Every cycle has a step that does not go down a tier, so only those need following."""
+        for name, spec in sorted(self._specs.items()):
+            for child in self._children[name]:
+                if (tier := self._specs[child].tier) < spec.tier or name in self.faults:
+                    continue
+                if name not in (reached := self._under(child)):
+                    why = f"its member {child} has tier {tier}, which is not below its own"
+                    self.faults[name] = f"spec.tier: {why}"
+                    continue
+                ring = [name]
+                while ring[-1] != child:
+                    ring.append(reached[ring[-1]])
+                shown = " > ".join([name, *reversed(ring)][:_NAMES_SHOWN])
+                self.faults |= dict.fromkeys(ring, f"it is in a cycle of members: {shown}")
+
+
+class Nearness:
+    """Each node's score for being close to the pods of a gang that are placed so far."""
+
+    def __init__(self, topology: Topology, rows: Iterable[int], weight: int) -> None:
+        self.scores: Scores = np.zeros(len(topology.holding))
+        self._topology = topology
+        self._weight = weight
+        self._entered: set[Domain] = set()
+        for row in rows:
+            self.add(row)
+
+    def add(self, row: int) -> None:
+        for domain in self._topology.holding[row]:
+            if domain not in self._entered:
+                self._entered.add(domain)
+                score = self._weight * self._topology.closeness(domain)
+                self.scores[domain.rows] = np.maximum(self.scores[domain.rows], score)
+
+
+def _matching(patterns: Iterable[str], names: Iterable[str]) -> list[str]:
+    return [name for pattern in patterns for name in filter(re.compile(pattern).search, names)]

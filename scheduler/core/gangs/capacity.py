@@ -1,0 +1,112 @@
+"""How many of a gang's pods each HyperNode could take. Counting rules out most before any trial."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.core.cluster.node_table import Column, Mask
+from scheduler.core.cluster.topology import Domain
+from scheduler.core.gangs.readiness import standing
+from scheduler.core.model.decision import DomainRoom
+from scheduler.core.model.gangs import Gang
+from scheduler.core.model.group import Group
+from scheduler.core.model.objects import Pod
+from scheduler.core.placement.placer import Placer
+
+_SHAPES_COUNTED = 8
+
+Room = Callable[[str], Column]  # By resource, what each node has to give.
+
+
+class Option(NamedTuple):
+    domain: Domain
+    pods: int  # No more of the group's waiting pods fit in it.
+    possible: bool  # False if its minimum cannot.
+
+
+class GangRoom:
+    """Lasts for one group's turn."""
+
+    def __init__(self, placer: Placer, group: Group, gang: Gang) -> None:
+        self._placer = placer
+        self._cluster = cluster = placer.cluster
+        self._table = table = placer.table
+        self._group = group
+        self.state = state = standing(cluster, gang.key)
+        nodes = {cluster.placed[pod.key] for pod in state.holding}
+        self.rows = sorted(table.row[node] for node in nodes if node in table.row)
+        self.domains = cluster.topology.allowed(gang.closeness, self.rows)
+        asked = group.least.requests
+        # Placing its minimum does not prove that there is room for these.
+        self.beyond = {
+            resource: amount
+            for resource, amount in gang.min_resources.items()
+            if not state.counted and amount > asked.get(resource, 0)
+        }
+
+    def by_hypernode(self) -> tuple[DomainRoom, ...]:
+        """For `explain`: the HyperNodes that it may use, the roomiest first."""
+        rooms = (
+            DomainRoom(now.domain.name, now.domain.tier, len(now.domain.rows), now.pods, ever.pods)
+            for now, ever in zip(self.as_it_is, self.when_drained, strict=True)
+            if now.domain.name
+        )
+        return tuple(sorted(rooms, key=lambda room: (-room.pods, room.tier, room.name)))
+
+    @cached_property
+    def as_it_is(self) -> list[Option]:
+        return self.options(self._table.free, self._table.everywhere)
+
+    @cached_property
+    def when_drained(self) -> list[Option]:
+        table = self._table
+        room = {r: table.usable(r).copy() for r in {*self._group.whole.requests, *self.beyond}}
+        for pod in self.state.holding:
+            if (row := table.row.get(self._cluster.placed[pod.key])) is not None:
+                for resource in room.keys() & pod.requests.keys():
+                    room[resource][row] -= pod.requests[resource]
+        return self.options(room.__getitem__, table.everywhere)
+
+    @cached_property
+    def shapes(self) -> list[tuple[Pod, int]]:
+        """A pod of each kind, and how many there are like it."""
+        alike: dict[object, list[Pod]] = {}
+        for pod in self._group.pods:
+            reach = self._placer.suitable(pod).tobytes() if pod.claims else None
+            alike.setdefault((pod.shape, reach, self._is_solitary(pod)), []).append(pod)
+        return sorted(((pods[0], len(pods)) for pods in alike.values()), key=lambda kind: -kind[1])
+
+    def _is_solitary(self, pod: Pod) -> bool:
+        """Whether no two like it can share a node."""
+        rules, first = pod.peer_rules, self._group.first
+        if rules != first.peer_rules or not (rules.ports or rules.anti_affinity):
+            return False
+        return bool(rules.ports) or any(
+            self._cluster.is_among(pod, term.peers) and self._table.domains(term.topology_key).all()
+            for term in rules.anti_affinity
+        )
+
+    def options(self, room: Room, among: Mask) -> list[Option]:
+        """Never too low, and exact for pods that are alike and ask only for amounts."""
+        group, counted = self._group, []
+        for pod, alike in self.shapes[:_SHAPES_COUNTED]:
+            slots = np.min([room(r) // amount for r, amount in pod.requests.items()], axis=0)
+            most = 1 if self._is_solitary(pod) else alike
+            counted.append((slots.clip(0, most) * (self._placer.suitable(pod) & among), alike))
+        uncounted = sum(alike for _, alike in self.shapes[_SHAPES_COUNTED:])
+        wanted = dict(group.least.requests) if group.minimum == len(group.pods) else {}
+        useful = among & np.any([self._placer.suitable(pod) for pod, _ in self.shapes], axis=0)
+        totals = [(np.maximum(room(r), 0) * useful, amount) for r, amount in wanted.items()]
+        totals += [(np.maximum(room(r), 0), amount) for r, amount in self.beyond.items()]
+        options = []
+        for domain in self.domains:
+            rows = domain.rows
+            pods = uncounted + sum(min(int(slots[rows].sum()), alike) for slots, alike in counted)
+            possible = pods >= group.minimum and all(
+                column[rows].sum(dtype=float) >= amount * (1 - 1e-12)
+                for column, amount in (totals if domain.name else totals[: len(wanted)])
+            )
+            options.append(Option(domain, pods, possible))
+        return options

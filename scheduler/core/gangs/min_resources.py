@@ -1,0 +1,72 @@
+"""A gang's minResources: room that it needs to start, and is owed once it has."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.gangs.placer import GangFit
+from scheduler.core.gangs.readiness import standing
+from scheduler.core.model.amounts import Amounts, add, spell, summed
+from scheduler.core.model.gangs import Gang
+from scheduler.core.model.objects import Cause, Pod
+from scheduler.core.queues.quota import Queues
+
+
+class Promises:
+    """What started gangs will still need for pods that do not exist yet. Lasts for one cycle."""
+
+    def __init__(self, cluster: Cluster, queues: Queues) -> None:
+        self._cluster = cluster
+        self._queues = queues
+        self._owed: dict[str, Amounts] = {}  # By gang.
+        for key, members in cluster.gangs.members.items():
+            if f"{key}/" in cluster.running and cluster.gangs.of[min(members)].min_resources:
+                state = standing(cluster, key)
+                if state.holding and (unspent := state.unspent):
+                    self._owed[key] = unspent
+
+    def make(self, gang: Gang) -> None:
+        """Once it is placed."""
+        if gang.min_resources and (unspent := standing(self._cluster, gang.key).unspent):
+            self._owed[gang.key] = unspent
+
+    def shortage(self, fit: GangFit, freeable: Callable[[], list[Pod]]) -> Cause | None:
+        """minResources against the cluster and the queue, less what started gangs are owed."""
+        gang, group = fit.gang, fit.group
+        if fit.room.state.counted or not (fit.room.beyond or (self._owed and gang.min_resources)):
+            return None
+        if not (fit.room.beyond or any(option.possible for option in fit.room.as_it_is)):
+            return None  # It lacks nodes in any case, and so should have room kept for it.
+        going = freeable()
+        room = summed(pod.requests for pod in going)
+        for resource in gang.min_resources:
+            free = np.maximum(self._cluster.table.free(resource), 0).sum(dtype=float)
+            owed = sum(each.get(resource, 0) for each in self._owed.values())
+            room[resource] = room.get(resource, 0) + int(free) - owed
+        if cause := _lacks(gang, room, "the cluster"):
+            return cause
+        paths, cluster = self._queues.tree.paths, self._cluster
+        for name in paths[group.first.queue]:
+            left = dict(self._queues.used(name))
+            for key, amounts in self._owed.items():
+                if name in paths.get(cluster.pods[min(cluster.gangs.members[key])].queue, ()):
+                    add(left, amounts)
+            add(left, summed(p.requests for p in going if name in paths.get(p.queue, ())), -1)
+            room = {
+                r: most - left.get(r, 0) for r, most in self._queues.bounds[name].ceiling.items()
+            }
+            if cause := _lacks(gang, room, f"queue {name}"):
+                return cause
+        return None
+
+
+def _lacks(gang: Gang, room: Mapping[str, int], where: str) -> Cause | None:
+    for resource, amount in sorted(gang.min_resources.items()):
+        if amount > (left := room.get(resource, amount)):
+            message = (
+                f"gang {gang.key} needs {spell(resource, amount)} {resource} in all "
+                f"(minResources), and {where} has {spell(resource, max(left, 0))} for it"
+            )
+            return Cause("MinResources", message, "make room, or lower minResources")
+    return None

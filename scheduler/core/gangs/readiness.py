@@ -1,0 +1,146 @@
+"""Turn waiting pods into groups, and hold back the gangs that are not ready to be placed."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from dataclasses import dataclass
+
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.gang_membership import task_of
+from scheduler.core.model.amounts import add
+from scheduler.core.model.decision import Verdict
+from scheduler.core.model.gangs import Gang
+from scheduler.core.model.group import Group
+from scheduler.core.model.objects import Cause, Pod
+from scheduler.core.placement.placer import Placer
+
+_MORE_PODS = {
+    "PodGroup": "create the other pods, or lower the PodGroup's minimum",
+    "StatefulSet": "give the StatefulSet enough replicas, and podManagementPolicy: Parallel",
+    "Job": "raise the Job's parallelism, or lower its group-min-member",
+    "LeaderWorkerSet": "see why the LeaderWorkerSet has not created its other pods",
+}
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A gang's pods as things are."""
+
+    gang: Gang
+    pods: list[Pod]
+    counted: list[Pod]  # Towards its minimum: those that hold a node, or have succeeded.
+
+    @property
+    def holding(self) -> list[Pod]:
+        return [pod for pod in self.counted if not pod.finished]
+
+    @property
+    def tasks_short(self) -> dict[str, int]:
+        have = Counter(map(task_of, self.counted))
+        return {t: n - have[t] for t, n in self.gang.min_task_member.items() if n > have[t]}
+
+    @property
+    def short(self) -> int:
+        return max(self.gang.min_member - len(self.counted), sum(self.tasks_short.values()))
+
+    @property
+    def unspent(self) -> dict[str, int]:
+        """What minResources asks for beyond the pods that count."""
+        left = dict(self.gang.min_resources)
+        for pod in self.counted if left else ():
+            add(left, pod.requests, -1)
+        return {resource: amount for resource, amount in left.items() if amount > 0}
+
+
+def standing(cluster: Cluster, key: str, bound: Callable[[Pod], bool] | None = None) -> Standing:
+    """`bound` can rule out pods whose bind is only supposed."""
+    pods = [cluster.pods[each] for each in sorted(cluster.gangs.members[key])]
+    # Pods can disagree through their annotations: those that still wait have the say.
+    specs = [cluster.gangs.of[p.key] for p in [p for p in pods if p.key in cluster.waiting] or pods]
+    gang = max(specs, key=lambda g: (bool(g.problem), bool(g.closeness), g.min_member))
+    counted = [
+        pod
+        for pod in pods
+        if pod.phase == "Succeeded"
+        or (pod.key in cluster.placed and pod.gone_by is None and (not bound or bound(pod)))
+    ]
+    return Standing(gang, pods, counted)
+
+
+def form_groups(
+    placer: Placer, pods: Iterable[Pod], verdicts: MutableMapping[str, Verdict]
+) -> list[Group]:
+    """Adds a verdict for each pod that is in none of the groups."""
+    cluster, groups = placer.cluster, []
+    ready: dict[str, list[Pod]] = {}
+    for pod in pods:
+        if gang := cluster.gangs.of.get(pod.key):
+            ready.setdefault(gang.key, []).append(pod)
+        else:
+            groups.append(Group((pod,)))
+    for key, members in ready.items():
+        state = standing(cluster, key)
+        if not (state.short or state.gang.closeness or state.gang.problem) and state.counted:
+            groups += (Group((pod,)) for pod in members)
+        elif cause := _fault(cluster, state, members) or _too_few(state, members, verdicts):
+            verdicts.update(dict.fromkeys((pod.key for pod in members), Verdict(cause)))
+        else:
+            groups.append(_group(placer, state, members))
+    return groups
+
+
+def _fault(cluster: Cluster, state: Standing, members: list[Pod]) -> Cause | None:
+    gang = state.gang
+    if gang.problem:
+        return gang.problem
+    for what, values in (("queue", {p.queue for p in members}), ("QOS", {p.qos for p in members})):
+        if len(values) > 1:
+            message = f"the pods of gang {gang.key} differ in {what}: {', '.join(sorted(values))}"
+            return Cause("InvalidPodGroup", message, f"give them all one {what}")
+    if gang.closeness and gang.closeness.hard and not cluster.topology.allowed(gang.closeness, ()):
+        message = f"the topology of gang {gang.key} is {gang.closeness}, and no HyperNode is that"
+        remedy = "create HyperNodes, turn on networkTopologyDiscovery, or allow a higher tier"
+        return Cause("InvalidTopology", message, remedy)
+    return None
+
+
+def _too_few(state: Standing, members: list[Pod], verdicts: Mapping[str, Verdict]) -> Cause | None:
+    gang, have = state.gang, Counter(map(task_of, [*members, *state.counted]))
+    lacking = [(t, n) for t, n in sorted(gang.min_task_member.items()) if have[t] < n]
+    if lacking:
+        task, least = lacking[0]
+        message = f"gang {gang.key} needs {least} pods of task {task[:63]}, and has {have[task]}"
+    elif have.total() < gang.min_member:
+        message = f"gang {gang.key} needs {gang.min_member} pods, and has {have.total()}"
+    else:
+        return None
+    if held := next((pod for pod in state.pods if pod.key in verdicts), None):
+        cause = verdicts[held.key].cause
+        message += f" that could run; {held.name} cannot ({cause.reason}: {cause.message})"
+        return Cause("NotEnoughTasks", message, cause.remedy)
+    remedy = _MORE_PODS.get(gang.source[0], "raise the replicas, or lower group-min-member")
+    return Cause("NotEnoughTasks", message, remedy)
+
+
+def _group(placer: Placer, state: Standing, members: list[Pod]) -> Group:
+    """The easiest pods that make up the minimum come first, and of those the hardest to place."""
+    pool = placer.cluster.pool
+    sizes = {
+        shape: (
+            -int(placer.suitable(pod).sum()),
+            max(amount / (pool.get(r) or 1) for r, amount in pod.requests.items()),
+            sorted(pod.requests.items()),
+        )
+        for shape, pod in {pod.shape: pod for pod in members}.items()
+    }
+    members.sort(key=lambda pod: (-pod.priority, sizes[pod.shape], pod.created, pod.key))
+    minimum, tasks = max(state.short, 1), state.tasks_short
+    wanted = Counter(tasks)
+    essential: list[Pod] = []
+    others: list[Pod] = []
+    for pod in members:
+        wanted[task_of(pod)] -= 1
+        (essential if wanted[task_of(pod)] >= 0 else others).append(pod)
+    more = minimum - len(essential)
+    essential = sorted(essential + others[:more], key=lambda pod: sizes[pod.shape], reverse=True)
+    unfinished = bool(state.short and state.holding)
+    return Group((*essential, *others[more:]), minimum, (), state.gang, tasks, unfinished)

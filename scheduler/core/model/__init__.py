@@ -1,0 +1,1 @@
+"""Plain values: the objects that the scheduler reads, and what it decides."""

@@ -1,0 +1,92 @@
+"""What one cycle returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from scheduler.core.model.amounts import Amounts
+from scheduler.core.model.objects import Cause, Pod
+from scheduler.core.model.times import moment
+from scheduler.core.order.priority import Term
+from scheduler.core.placement.no_fit import NodeVerdict
+from scheduler.core.placement.placer import Seats
+from scheduler.core.queues.quota import Bounds
+
+
+class Binding(NamedTuple):
+    """The pods of one group."""
+
+    seats: Seats
+    restarts: Mapping[str, int]  # By key, for pods that replace preempted ones.
+
+
+class Victim(NamedTuple):
+    pod: Pod
+    mode: str  # "requeue" or "cancel".
+    grace_s: float
+    why: str
+
+
+class Preemption(NamedTuple):
+    """Once the victims have gone, the group will fit in these seats."""
+
+    seats: Seats
+    victims: tuple[Victim, ...]
+
+
+class Verdict(NamedTuple):
+    cause: Cause
+    no_room: bool = False  # Another node would help, which is what autoscalers want to know.
+    start: float | None = None
+    nominated: str = ""
+
+    @property
+    def condition(self) -> tuple[str, str]:
+        """The reason and message for PodScheduled."""
+        reason, message, remedy = self.cause
+        start = "" if self.start is None else f"; expected start {moment(self.start)}"
+        text = f"{reason}: {message}{start}" + (f". Remedy: {remedy}" if remedy else "")
+        return "Unschedulable" if self.no_room else reason, text
+
+
+class QueueState(NamedTuple):
+    name: str
+    bounds: Bounds
+    used: Amounts
+    dominant_share: float
+
+
+class DomainRoom(NamedTuple):
+    """A HyperNode that a gang may use."""
+
+    name: str
+    tier: int
+    nodes: int
+    pods: int  # At most this many of the gang's waiting pods fit in it.
+    drained: int  # And this many if our other pods left.
+
+
+@dataclass(frozen=True)
+class Detail:
+    """How things stood at one pod's turn."""
+
+    terms: list[Term]
+    place_in_line: int | None
+    nodes: tuple[NodeVerdict, ...] = ()
+    queues: tuple[QueueState, ...] = ()  # Its own first, then its ancestors.
+    causes: tuple[Cause, ...] = ()  # Every limit that it is over.
+    not_before: float | None = None  # Its start if nobody were ahead of it.
+    rooms: tuple[DomainRoom, ...] = ()
+
+
+@dataclass
+class Decision:
+    bindings: list[Binding] = field(default_factory=list)
+    preemptions: list[Preemption] = field(default_factory=list)
+    verdicts: dict[str, Verdict] = field(default_factory=dict)  # For each pod that still waits.
+    detail: Detail | None = None
+
+    @property
+    def nodes(self) -> dict[str, str]:
+        """The node of each pod to bind, by key."""
+        return {pod.key: node for binding in self.bindings for pod, node in binding.seats}

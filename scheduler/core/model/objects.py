@@ -1,0 +1,221 @@
+"""What the scheduler knows of each kind of object. Times are seconds since the epoch."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from kube.selectors import Requirement, Selector
+from scheduler.core.model.amounts import Amounts
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+class Toleration(NamedTuple):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value)
+
+
+class NodeTerm(NamedTuple):
+    labels: Selector = ()
+    fields: Selector = ()
+
+
+class Peers(NamedTuple):
+    """A set of pods. A `selector` of None matches no pod."""
+
+    selector: Selector | None
+    namespaces: frozenset[str]
+    namespace_selector: Selector | None = None
+    with_terminating: bool = True
+
+
+class PodTerm(NamedTuple):
+    peers: Peers
+    topology_key: str
+
+
+class Spread(NamedTuple):
+    peers: Peers
+    topology_key: str
+    max_skew: int
+    min_domains: int = 1
+    honour_affinity: bool = True
+    honour_taints: bool = False
+
+
+class Port(NamedTuple):
+    number: int
+    protocol: str = "TCP"
+    address: str = ""  # Empty: every address.
+
+
+class NodeRules(NamedTuple):
+    """What a pod asks of a node itself, whatever runs there."""
+
+    selector: tuple[Requirement, ...] = ()
+    required: tuple[NodeTerm, ...] | None = None
+    preferred: tuple[tuple[int, NodeTerm], ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class PeerRules(NamedTuple):
+    """What a pod asks of the pods around it."""
+
+    ports: tuple[Port, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+
+
+class Strategy(NamedTuple):
+    packs: bool  # MostAllocated, as opposed to LeastAllocated.
+    weight: int
+
+
+class Cause(NamedTuple):
+    """Why a pod waits. `reason` is one word from the manual's list."""
+
+    reason: str
+    message: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    declared: Amounts  # The effective request.
+    scheduler: str = "slackwater"
+    node: str = ""
+    phase: str = "Pending"
+    created: float = 0
+    started: float | None = None
+    gone_by: float | None = None  # Set once it is being deleted.
+    time_limit_s: float | None = None
+    grace_s: int = 30
+    priority: int = 0  # Of its PriorityClass.
+    may_preempt: bool = True
+    owner: str = ""  # The UID of its controller.
+    owner_kind: str = ""
+    owner_name: str = ""
+    service_account: str = "default"
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)  # Only those on scheduling.
+    queue: str = ""
+    group: str = ""  # Pods that share this are one job: counted once, and preempted together.
+    node_rules: NodeRules = field(default_factory=NodeRules)
+    peer_rules: PeerRules = field(default_factory=PeerRules)
+    claims: tuple[str, ...] = ()
+    ephemeral_claims: tuple[str, ...] = ()  # Those of `claims` that the pod must own.
+    nominated: str = ""
+    shown: tuple[str, str] = ("", "")  # Reason and message of its PodScheduled condition.
+    rejection: str = ""  # Why the kubelet would not admit it.
+    problem: Cause | None = None
+    version: str = field(default="", compare=False)  # Its resourceVersion, or an older one.
+
+    # `enrol` fills in the rest from the settings.
+    ours: bool = False
+    requests: Amounts = field(default_factory=dict)  # Rounded, and with its pod slot.
+    user: str = ""
+    qos: str = ""
+    qos_origin: str = ""
+    driver: bool = False
+    nice: int = 0
+    strategies: tuple[tuple[str, Strategy], ...] | None = None  # In place of the config's.
+    notes: tuple[str, ...] = ()  # Mistakes that do not stop it.
+    refusal: Cause | None = None
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def job(self) -> str:
+        return self.group or self.key
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @cached_property
+    def shape(self) -> Hashable:
+        """Equal for pods that an empty node would treat alike."""
+        return (self.queue, tuple(sorted(self.requests.items())), self.node_rules)
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    allocatable: Amounts
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()  # A cordon counts as its taint.
+
+
+@dataclass(frozen=True)
+class Namespace:
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Claim:
+    volume: str  # Empty until it is bound.
+    single_pod: bool = False
+    deleting: bool = False
+    owner: str = ""
+
+
+@dataclass(frozen=True)
+class Volume:
+    required: tuple[NodeTerm, ...] | None = None
+    zones: Selector = ()
+    driver: str = ""
+
+
+@dataclass(frozen=True)
+class AttachLimits:
+    by_driver: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Budget:
+    namespace: str
+    selector: Selector | None
+    allowed: int
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The Lease of an agent that lends `resources`."""
+
+    node: str
+    resources: tuple[str, ...]
+    expires: float
+    duration: float = 0
+    amounts: tuple[tuple[str, int], ...] = ()
+    """What is really on offer. The Node's own figures never fall below what its pods request."""
+    held: tuple[str, ...] = ()
+    """The resources for which the agent has stopped placement."""
+
+    @property
+    def terms(self) -> object:
+        return self.node, self.resources, self.amounts, self.held
+
+
+@dataclass(frozen=True)
+class Broken:
+    """An object that could not be read."""
+
+    why: str

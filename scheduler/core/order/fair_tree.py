@@ -1,0 +1,70 @@
+"""Slurm's Fair Tree: rank users so that all of an underserved account come before the next's."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from scheduler.core.settings.schema import ROOT, Settings
+
+
+@dataclass
+class _Member:
+    shares: int
+    user: str = ""  # Empty for an account.
+    usage: float = 0
+    level: float = 0
+    members: list["_Member"] = field(default_factory=list)
+
+
+def fair_share(
+    settings: Settings, usage: Mapping[str, float], present: Iterable[str]
+) -> dict[str, float]:
+    """Each user's factor. One that the config does not list has one share under the root."""
+    accounts = {ROOT: _Member(1)} | {each.name: _Member(each.shares) for each in settings.accounts}
+    parents = {each.name: each.parent for each in settings.accounts}
+    for name, parent in parents.items():
+        accounts[parent].members.append(accounts[name])
+    users = sorted({*settings.user_by_name, *usage, *present})
+    for name in users:
+        listed, used = settings.user_by_name.get(name), usage.get(name, 0)
+        account: str | None = listed.account if listed else ROOT
+        accounts[account or ROOT].members.append(
+            _Member(listed.shares if listed else 1, name, used)
+        )
+        while account:
+            accounts[account].usage += used
+            account = parents.get(account)
+    for each in accounts.values():
+        shares = sum(member.shares for member in each.members)
+        for member in each.members:
+            if member.shares:
+                part = member.shares / shares
+                member.level = part * each.usage / member.usage if member.usage else math.inf
+    return _ranks(accounts[ROOT], len(users))
+
+
+def _ranks(root: _Member, count: int) -> dict[str, float]:
+    factors: dict[str, float] = {}
+    stack = _ties(root.members)
+    shared: tuple[int, int] | None = None  # A rank, and the depth of the stack that it ends at.
+    while stack:
+        tied = stack.pop()
+        users = [member.user for member in tied if member.user]
+        rank = shared[0] if shared and len(stack) >= shared[1] else count - len(factors)
+        factors |= dict.fromkeys(users, rank / count if users else 0)
+        # Tied accounts are merged, and users tied with them rank with their best user.
+        below = _ties([inner for member in tied for inner in member.members])
+        if users:
+            shared = (rank, len(stack)) if below else None
+        stack += below
+    return factors
+
+
+def _ties(members: list[_Member]) -> list[list[_Member]]:
+    """Lowest level first."""
+
+    def level(member: _Member) -> float:
+        return float(f"{member.level:.12g}")
+
+    return [list(tied) for _, tied in itertools.groupby(sorted(members, key=level), level)]

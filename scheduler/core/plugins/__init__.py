@@ -1,0 +1,1 @@
+"""The filters and scorers, one subject to a module."""

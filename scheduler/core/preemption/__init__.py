@@ -1,0 +1,1 @@
+"""Room that is not free yet: evicting for it, or reserving it."""

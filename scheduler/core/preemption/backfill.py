@@ -1,0 +1,187 @@
+"""Room kept for groups that cannot start yet, and who may use it in the meantime."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.node_table import Column, Mask
+from scheduler.core.model.amounts import Amounts
+from scheduler.core.model.group import Group
+from scheduler.core.model.objects import PeerRules, Pod
+from scheduler.core.placement.placer import Placer, Seats
+from scheduler.core.preemption.victim_search import Plan, RoomSearch
+from scheduler.core.preemption.victims import Victims
+from scheduler.core.queues.quota import Excess, Queues
+
+_NO_RULES = PeerRules()
+
+
+@dataclass
+class Reservation:
+    holder: Pod
+    start: float  # Infinite if some pod in its way has no time limit.
+    spare: dict[str, int]  # What others may still hold at that time.
+    rank: tuple[int, int] = (0, 0)
+
+    def ends_first(self, pod: Pod, now: float) -> bool:
+        return pod.time_limit_s is not None and now + pod.time_limit_s <= self.start < math.inf
+
+    def has_spare(self, requests: Amounts) -> bool:
+        return all(amount <= self.spare.get(r, amount) for r, amount in requests.items())
+
+
+class Backfill:
+    """Lasts for one cycle. Each node and each queue has at most one reservation."""
+
+    def __init__(self, placer: Placer, queues: Queues, victims: Victims, now: float) -> None:
+        self._placer = placer
+        self._cluster: Cluster = placer.cluster
+        self._queues = queues
+        self._victims = victims
+        self._now = now
+        self._left = placer.cluster.settings.backfill.reservations
+        self._open_ended = False
+        self.on_node: dict[str, Reservation] = {}
+        self._in_queue: dict[str, Reservation] = {}
+
+    def in_the_way(self, pod: Pod) -> Iterator[tuple[str, Reservation]]:
+        """The nodes on which the pod could delay someone ahead of it."""
+        for node, kept in self.on_node.items():
+            if not kept.ends_first(pod, self._now):
+                # Ports and affinities cannot be shared out like amounts.
+                plain = pod.peer_rules == kept.holder.peer_rules == _NO_RULES
+                if not (plain and kept.has_spare(pod.requests)):
+                    yield node, kept
+
+    def allowed(self, pod: Pod) -> Mask:
+        table = self._placer.table
+        if not self.on_node:
+            return table.everywhere
+        return ~table.only(node for node, _ in self.in_the_way(pod))
+
+    def ahead_in_queue(self, pod: Pod, rank: tuple[int, int]) -> Reservation | None:
+        """A pod of higher priority that waits for the same room under the queue's ceiling."""
+        kept = self._in_queue.get(pod.queue)
+        if kept and rank < kept.rank and not kept.ends_first(pod, self._now):
+            return None if kept.has_spare(pod.requests) else kept
+        return None
+
+    def admit(self, seats: Seats) -> None:
+        for pod, node in seats:
+            for kept in (self.on_node.get(node), self._in_queue.get(pod.queue)):
+                if kept and not kept.ends_first(pod, self._now):
+                    for resource in kept.spare.keys() & pod.requests.keys():
+                        kept.spare[resource] -= pod.requests[resource]
+
+    def forecast(self, group: Group, among: Mask) -> Plan | None:
+        """The soonest start. It stays in place until the caller rolls back."""
+        releases = self._victims.in_time_for(group.first)
+        search = RoomSearch(self._placer, self._queues, releases, self._victims.permitted)
+        return search.plan(group, among) if releases else None
+
+    def reserve(self, group: Group) -> Plan | None:
+        """Keep nodes for the group, if it is early enough in the line. The plan has no releases
+        if its start is unknown."""
+        if self._left <= 0:
+            return None
+        self._left -= 1
+        among = ~self._placer.table.only(self.on_node)
+        with self._cluster.trial():
+            plan = self.forecast(group, among)
+            start = start_of(plan) if plan else math.inf
+            if plan and start <= self._now + self._cluster.settings.backfill.window:
+                self._keep(plan.seats, start)
+                return plan
+        # Room kept with no end in sight may idle for long, so only the first such group gets it.
+        if not self._open_ended:
+            with self._cluster.trial():
+                if seats := self._nearest(group, among):
+                    self._open_ended = True
+                    self._keep(seats, math.inf)
+                    return plan or Plan(seats, ())
+        return plan
+
+    def reserve_quota(self, pod: Pod, excess: Excess, rank: tuple[int, int]) -> float:
+        """Keep the queue's freed room for the pod, and return when there will be enough."""
+        if pod.queue in self._in_queue or not self._cluster.settings.backfill.reservations:
+            return math.inf
+        paths, resource = self._queues.tree.paths, excess.resource
+        ending = sorted(
+            (self._victims.end(each), each.requests.get(resource, 0))
+            for members in self._cluster.running.values()
+            for each in members.values()
+            if excess.queue in paths.get(each.queue, ())
+        )
+        spare, start = excess.room - pod.requests[resource], math.inf
+        for end, amount in ending:
+            if spare < 0:
+                spare, start = spare + amount, end
+        if spare < 0:
+            return math.inf  # Guarantees leave it no room, however long it waits.
+        left = {resource: spare if start < math.inf else 0}
+        self._in_queue[pod.queue] = Reservation(pod, start, left, rank)
+        return start
+
+    def with_a_node(self, group: Group, start: float) -> float:
+        """From a time at which its queue has room for the pod, the first when a node has too."""
+        if start == math.inf:
+            return start
+        releases, cluster = self._victims.in_time_for(group.first), self._cluster
+        with cluster.trial():
+            for release in (each for on_node in releases.values() for each in on_node):
+                for pod in release.pods if release.how == "ends" and release.at <= start else ():
+                    if pod.key in cluster.placed:
+                        cluster.lift(pod)
+            if self._placer.fitting(group.first).any():
+                return start
+            plan = self.forecast(group, self._placer.table.everywhere)
+            return max(start, start_of(plan)) if plan else math.inf
+
+    def _keep(self, seats: Seats, start: float) -> None:
+        table = self._placer.table
+        for pod, node in seats:
+            kept = self.on_node.setdefault(node, Reservation(pod, start, {}))
+            kept.spare |= {r: int(table.free(r)[table.row[node]]) for r in pod.requests}
+
+    def _nearest(self, group: Group, among: Mask) -> Seats:
+        """The nodes that lack least, of those that would do if our own pods left them."""
+        table, placer = self._placer.table, self._placer
+        left: dict[str, Column] = {}  # What the pods seated so far leave usable.
+
+        def seater(pod: Pod, within: Mask) -> str | None:
+            possible = within & among & placer.suitable(pod)
+            lack = np.zeros(len(table.nodes))
+            for resource, amount in pod.requests.items():
+                if resource not in left:
+                    left[resource] = table.usable(resource).copy()
+                possible &= left[resource] >= amount
+                lack = np.maximum(lack, 1 - table.free(resource) / amount)
+            rows = np.flatnonzero(possible)
+            for row in map(int, rows[np.argsort(lack[rows], kind="stable")][:16]):
+                if self._fits_once_drained(pod, row):
+                    for resource, amount in pod.requests.items():
+                        left[resource][row] -= amount
+                    return table.names[row]
+            return None
+
+        def restarting(pod: Pod, within: Mask) -> str | None:
+            if pod is group.first:
+                left.clear()
+            return seater(pod, within)
+
+        return placer.seat(group, restarting)
+
+    def _fits_once_drained(self, pod: Pod, row: int) -> bool:
+        cluster = self._cluster
+        with cluster.trial():
+            for each in list(cluster.on_node.get(self._placer.table.names[row], {}).values()):
+                if each.ours and each.job != pod.job:
+                    cluster.lift(each)
+            return bool(self._placer.fitting(pod)[row])
+
+
+def start_of(plan: Plan) -> float:
+    return max((release.at for release in plan.releases), default=math.inf)

@@ -1,0 +1,144 @@
+"""Make room for a group by supposing other pods gone: the search behind preemption and backfill."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from scheduler.core.cluster.node_table import Mask
+from scheduler.core.model.amounts import add
+from scheduler.core.model.group import Group
+from scheduler.core.model.objects import Pod
+from scheduler.core.placement.placer import Placer, Seats
+from scheduler.core.queues.quota import Queues
+
+_NODES_COMPARED = 16  # Once one node works, the search ends after this many more.
+
+
+class Release(NamedTuple):
+    """A job that could leave. The lower its rank, the sooner it is taken."""
+
+    rank: tuple[float, ...]
+    pods: tuple[Pod, ...]
+    at: float  # When its room would be free.
+    how: str  # "ends", "qos" or "reclaim".
+
+
+class Plan(NamedTuple):
+    seats: Seats
+    releases: tuple[Release, ...]
+
+
+Cost = tuple[float, ...]
+Releases = Mapping[str, Sequence[Release]]  # By node, in order of rank. A job may recur.
+
+
+class RoomSearch:
+    """`permitted` is asked just before each release is taken, so it sees the earlier ones gone."""
+
+    def __init__(
+        self,
+        placer: Placer,
+        queues: Queues,
+        releases: Releases,
+        permitted: Callable[[Pod, Release], bool],
+    ) -> None:
+        self._placer = placer
+        self._cluster = placer.cluster
+        self._queues = queues
+        self._releases = releases
+        self._permitted = permitted
+
+    def plan(self, group: Group, among: Mask) -> Plan | None:
+        """On success the group is placed and the releases lifted, until the caller rolls back."""
+        taken: list[Release] = []
+
+        def seater(pod: Pod, within: Mask) -> str | None:
+            within = within & among
+            if not self._queues.excess(pod) and (
+                node := self._placer.best(pod, within & self._placer.fitting(pod))
+            ):
+                return node
+            node, releases = self._cheapest(pod, within & self._placer.suitable(pod))
+            for release in releases:
+                self._lift(release)
+            taken.extend(releases)
+            return node
+
+        if not (seats := self._placer.seat(group, seater)):
+            return None
+        # Those taken for a node set that failed are back in place.
+        gone = {r.pods[0].key: r for r in taken if r.pods[0].key not in self._cluster.placed}
+        return Plan(seats, tuple(gone.values()))
+
+    def _cheapest(self, pod: Pod, among: Mask) -> tuple[str | None, list[Release]]:
+        rows = self._placer.table.row
+        guesses = [
+            (guess, node)
+            for node in self._releases
+            if node in rows and among[rows[node]] and (guess := self._guess(pod, node)) is not None
+        ]
+        best: tuple[Cost, str, list[Release]] | None = None
+        compared = 0
+        for guess, node in sorted(guesses):
+            compared += best is not None
+            if best and (best[0] <= guess or compared > _NODES_COMPARED):
+                break
+            if (needed := self._needed(pod, node)) and (not best or _cost(needed) < best[0]):
+                best = (_cost(needed), node, needed)
+        return (best[1], best[2]) if best else (None, [])
+
+    def _present(self, node: str) -> list[Release]:
+        placed = self._cluster.placed
+        return [each for each in self._releases[node] if each.pods[0].key in placed]
+
+    def _guess(self, pod: Pod, node: str) -> Cost | None:
+        """By amounts alone, which is quick. None if even all of them would not do."""
+        table = self._placer.table
+        row = table.row[node]
+        short = {r: amount - int(table.free(r)[row]) for r, amount in pod.requests.items()}
+        taken: dict[str, Release] = {}
+        for release in self._present(node):
+            if taken.setdefault(release.pods[0].key, release) is not release:
+                continue
+            for each in release.pods:
+                if self._cluster.placed[each.key] == node:
+                    add(short, each.requests, -1)
+            if all(amount <= 0 for amount in short.values()):
+                return _cost(list(taken.values()))
+        return None
+
+    def _needed(self, pod: Pod, node: str) -> list[Release]:
+        """The releases without which some filter or ceiling would still bar the node."""
+        needed = self._until_it_fits(pod, node, self._present(node))
+        for release in reversed(needed[:-1]):
+            fewer = [each for each in needed if each is not release]
+            if len(fewer) < len(needed):
+                needed = self._until_it_fits(pod, node, fewer) or needed
+        return needed
+
+    def _until_it_fits(self, pod: Pod, node: str, releases: list[Release]) -> list[Release]:
+        table, taken = self._placer.table, []
+        row = table.row[node]
+        with self._cluster.trial():
+            for release in releases:
+                gone = release.pods[0].key not in self._cluster.placed
+                if gone or not self._permitted(pod, release):
+                    continue
+                self._lift(release)
+                taken.append(release)
+                if (
+                    all(table.free(r)[row] >= amount for r, amount in pod.requests.items())
+                    and not self._queues.excess(pod)
+                    and self._placer.fitting(pod)[row]
+                ):
+                    return taken
+        return []
+
+    def _lift(self, release: Release) -> None:
+        for pod in release.pods:
+            self._cluster.lift(pod)
+
+
+def _cost(releases: list[Release]) -> Cost:
+    """The worst release by its leading rank, then the number of pods, then the rest of the rank."""
+    worst = max(release.rank for release in releases)
+    return (*worst[:2], sum(len(release.pods) for release in releases), *worst[2:])

@@ -1,0 +1,1 @@
+"""What a queue, a user and a QOS may hold."""

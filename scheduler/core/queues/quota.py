@@ -1,0 +1,233 @@
+"""Each queue's guarantee, share and ceiling in one cycle, and what they allow a pod."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.model.amounts import PODS, Amounts, add, round_up, spell, summed
+from scheduler.core.model.objects import Cause, Pod
+from scheduler.core.settings.schema import ROOT
+
+
+class Bounds(NamedTuple):
+    guarantee: Amounts  # Never lent.
+    share: Amounts  # What is used beyond this is borrowed, and can be reclaimed.
+    ceiling: Amounts  # Only the resources that have one.
+
+
+class Excess(NamedTuple):
+    queue: str
+    resource: str
+    room: int
+    guaranteed_to_others: bool
+
+
+class Queues:
+    """The bounds are fixed for the cycle; use is read from the cluster, and so follows trials."""
+
+    def __init__(self, cluster: Cluster, waiting: Iterable[Pod]) -> None:
+        self._cluster = cluster
+        self.tree = tree = cluster.tree
+        self._waiting_users: dict[str, set[str]] = {}
+        for pod in waiting:
+            self._waiting_users.setdefault(pod.queue, set()).add(pod.user)
+        self._below: dict[str, list[str]] = {}  # The queues with pods at or under each queue.
+        for name in sorted({*cluster.by_queue, *self._waiting_users} & tree.paths.keys()):
+            for ancestor in tree.paths[name]:
+                self._below.setdefault(ancestor, []).append(name)
+        pool = self._pool = cluster.pool
+        ceiling = tree.specs[ROOT].capability.resolve(pool)
+        whole = {r: min(amount, ceiling.get(r, amount)) for r, amount in pool.items()}
+        self.bounds = {ROOT: Bounds(whole, whole, ceiling)}
+        self._guarded: set[str] = set()  # Queues with a guarantee at or under them.
+        self._guaranteed: dict[str, Amounts] = {}  # At or under each of those.
+        self._guaranteed_below: dict[str, dict[str, int]] = {}
+        self._divide(ROOT, whole, {**pool, **ceiling})
+
+    def used(self, name: str) -> Amounts:
+        by_queue, below = self._cluster.by_queue, self._below.get(name, ())
+        if len(below) == 1:
+            return by_queue.get(below[0], {})
+        return summed(by_queue.get(each, {}) for each in below)
+
+    def counts(self, resource: str) -> bool:
+        """Whether the calculator looks at it."""
+        settings = self._cluster.settings
+        return (
+            resource in settings.memories if settings.calculator == "memory" else resource != PODS
+        )
+
+    def dominant_share(self, name: str) -> float:
+        """The largest fraction of the cluster that the queue holds of any resource."""
+        return self._largest(self.used(name), self._pool)
+
+    def load(self, name: str, extra: Amounts | None = None) -> float:
+        """Use as a fraction of the queue's share; above 1 it is borrowing."""
+        used = summed((self.used(name), extra)) if extra else self.used(name)
+        return self._largest(used, self.bounds[name].share)
+
+    def excess(self, pod: Pod) -> Excess | None:
+        """The first ceiling or guarantee that the pod would break."""
+        path = self.tree.paths[pod.queue]
+        for child, name in zip(("", *path), path, strict=False):
+            ceiling = self.bounds[name].ceiling
+            others = self.tree.children[name] if name in self._guarded else ()
+            kept = summed(self._unused(each) for each in others if each != child)
+            if not (ceiling or kept):
+                continue
+            used = self.used(name)
+            for resource, amount in sorted(pod.requests.items()):
+                most = ceiling.get(resource)
+                if most is not None and amount > (room := most - used.get(resource, 0)):
+                    return Excess(name, resource, room, False)
+                if resource in kept:
+                    pool = self._pool.get(resource, 0)
+                    most = pool if most is None else min(most, pool)
+                    if amount > (room := most - used.get(resource, 0) - kept[resource]):
+                        return Excess(name, resource, room, True)
+        return None
+
+    def describe(self, pod: Pod, excess: Excess) -> Cause:
+        name, resource = excess.queue, excess.resource
+        asked = f"it asks for {spell(resource, pod.requests[resource])} {resource}"
+        room = spell(resource, max(excess.room, 0))
+        if excess.guaranteed_to_others:
+            message = f"{asked}; all but {room} is in use or guaranteed to others under {name}"
+            return Cause("QueueGuarantee", message, "lower their guarantees, or add nodes")
+        most = spell(resource, self.bounds[name].ceiling[resource])
+        needed = self.used(name).get(resource, 0) + pod.requests[resource]
+        return Cause(
+            "QueueCeiling",
+            f"{asked}; queue {name} has {room} left of its capability of {most}",
+            f"raise the capability of queue {name} to {spell(resource, needed)} {resource}",
+        )
+
+    def above_ceiling(self, pod: Pod) -> Cause | None:
+        """Too large even for an empty queue."""
+        for name in self.tree.paths[pod.queue]:
+            for resource, most in self.bounds[name].ceiling.items():
+                if (amount := pod.requests.get(resource, 0)) > most:
+                    asked = f"{spell(resource, amount)} {resource}"
+                    return Cause(
+                        "RequestTooLarge",
+                        f"it asks for {asked}; the whole capability of queue {name} is "
+                        f"{spell(resource, most)}",
+                        f"ask for less, or raise that capability to {asked}",
+                    )
+        return self._above_the_unguaranteed(pod) if self._guarded else None
+
+    def _above_the_unguaranteed(self, pod: Pod) -> Cause | None:
+        for child, name in pairwise(self.tree.paths[pod.queue]):
+            own = self._guaranteed.get(child, {})
+            for resource, kept in self._guaranteed_below.get(name, {}).items():
+                pool = self._pool.get(resource, 0)
+                most = min(self.bounds[name].ceiling.get(resource, pool), pool)
+                left = max(most - kept + own.get(resource, 0), 0)
+                if left < (amount := pod.requests.get(resource, 0)) <= most:
+                    return Cause(
+                        "QueueGuarantee",
+                        f"it asks for {spell(resource, amount)} {resource}; all but "
+                        f"{spell(resource, left)} is guaranteed to others under {name}",
+                        "ask for less, lower their guarantees, or add nodes",
+                    )
+        return None
+
+    def limits(self, pod: Pod) -> Iterator[Cause]:
+        """The caps on drivers and on one user. Each lets a first pod through."""
+        spec, cluster = self.tree.specs[pod.queue], self._cluster
+        where = f"of queue {pod.queue}"
+        if pod.driver and spec.driver_percent:
+            steps = cluster.settings.requests.step
+            caps = {
+                r: round_up(math.ceil(amount * spec.driver_percent / 100), steps.get(r, 1))
+                for r, amount in self._reach(pod.queue).items()
+            }
+            if over := self._over(pod, cluster.by_drivers.get(pod.queue), caps):
+                yield Cause(
+                    "DriverLimit", f"drivers {where} {over}", f"raise driverPercent {where}"
+                )
+        for key, caps in self._user_caps(pod.queue):
+            if over := self._over(pod, cluster.by_user.get((pod.queue, pod.user)), caps):
+                message = f"in queue {pod.queue} the pods of user {pod.user} {over}"
+                yield Cause("UserLimit", message, f"raise {key} {where}")
+
+    def _user_caps(self, name: str) -> Iterator[tuple[str, dict[str, int]]]:
+        spec = self.tree.specs[name]
+        if factor := spec.user_limit_factor:
+            share = self.bounds[name].share
+            yield "userLimitFactor", {r: round(amount * factor) for r, amount in share.items()}
+        users = len(self._waiting_users.get(name, ())) or 1
+        if (part := max(1 / users, spec.minimum_user_limit_percent / 100)) < 1:
+            caps = {r: round(amount * part) for r, amount in self._reach(name).items()}
+            yield "minimumUserLimitPercent", caps
+
+    def _over(self, pod: Pod, held: Amounts | None, caps: Amounts) -> str:
+        for resource, amount in sorted(pod.requests.items()):
+            cap = caps.get(resource, 0)
+            if held and self.counts(resource) and held.get(resource, 0) + amount > cap:
+                holding = f"{spell(resource, held.get(resource, 0))} {resource}"
+                return f"hold {holding}, and may hold {spell(resource, cap)}"
+        return ""
+
+    def _reach(self, name: str) -> dict[str, int]:
+        """The most that the queue could hold now, and at least its share."""
+        own, reach = self.used(name), dict(self._pool)
+        for ancestor in self.tree.paths[name]:
+            used, ceiling = self.used(ancestor), self.bounds[ancestor].ceiling
+            for r, amount in reach.items():
+                others = used.get(r, 0) - own.get(r, 0)
+                reach[r] = min(amount, ceiling.get(r, self._pool[r]) - others)
+        return {r: max(amount, self.bounds[name].share.get(r, 0)) for r, amount in reach.items()}
+
+    def _largest(self, used: Amounts, whole: Amounts) -> float:
+        parts = (
+            amount / whole[r] if whole.get(r) else math.inf
+            for r, amount in used.items()
+            if self.counts(r) and self._pool.get(r)
+        )
+        return max(parts, default=0.0)
+
+    def _unused(self, name: str) -> dict[str, int]:
+        """What is guaranteed at or under the queue and not in use."""
+        if name not in self._guarded:
+            return {}
+        used, unused = self.used(name), summed(map(self._unused, self.tree.children[name]))
+        for resource, amount in self.bounds[name].guarantee.items():
+            if amount - used.get(resource, 0) > unused.get(resource, 0):
+                unused[resource] = amount - used.get(resource, 0)
+        return unused
+
+    def _divide(self, parent: str, guaranteed: Amounts, highest: Amounts) -> None:
+        """Active queues without `deserved` split by weight what their active siblings leave."""
+        specs = [self.tree.specs[name] for name in self.tree.children[parent]]
+        whole = self.bounds[parent].share
+        stated = {spec.name: spec.deserved.resolve(whole) for spec in specs}
+        active = [spec for spec in specs if spec.name in self._below]
+        taken = summed(stated[spec.name] for spec in active)
+        weights = {r: sum(s.weight for s in active if r not in stated[s.name]) for r in whole}
+        for spec in specs:
+            guarantee = spec.guarantee.resolve(guaranteed)
+            ceiling = spec.capability.resolve(highest)
+            idle = 0 if spec.name in self._below else spec.weight
+            share = {
+                r: max(amount - taken.get(r, 0), 0) * spec.weight // (weights[r] + idle or 1)
+                for r, amount in whole.items()
+            } | stated[spec.name]
+            self.bounds[spec.name] = Bounds(guarantee, _clamp(share, guarantee, ceiling), ceiling)
+            if guarantee:
+                self._guarded.update(self.tree.paths[spec.name])
+            if self.tree.children[spec.name]:
+                below = {**self.bounds[spec.name].share, **guarantee}
+                self._divide(spec.name, below, {**highest, **ceiling})
+            if spec.name in self._guarded:
+                under = self._guaranteed_below.get(spec.name, {})
+                kept = under | {r: max(n, under.get(r, 0)) for r, n in guarantee.items()}
+                self._guaranteed[spec.name] = kept
+                add(self._guaranteed_below.setdefault(parent, {}), kept)
+
+
+def _clamp(share: Mapping[str, int], lowest: Amounts, highest: Amounts) -> dict[str, int]:
+    raised = {r: max(amount, lowest.get(r, 0)) for r, amount in share.items()}
+    return {r: min(amount, highest.get(r, amount)) for r, amount in raised.items()}

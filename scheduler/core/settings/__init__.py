@@ -1,0 +1,1 @@
+"""The config's schema, and what follows from the config alone."""

@@ -1,0 +1,141 @@
+"""The kinds of value that settings hold: durations, quantities and percentages."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic.alias_generators import to_camel
+
+from kube.quantity import parse_quantity
+from scheduler.core.model.amounts import Amounts, whole
+
+_UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_PART = r"(\d+(?:\.\d+)?)\s*(min|[smhd])\s*"
+_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, allow_inf_nan=False, defer_build=True, frozen=True
+    )
+
+
+def seconds(value: Any) -> Any:
+    """A number of seconds, or text such as 30m, 1h30m, 14d or Slurm's 1-12:00:00."""
+    if isinstance(value, bool):
+        raise ValueError("expected a duration such as 90s, 30m or 14d")
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()[:64]
+    if clock := _CLOCK.fullmatch(text):
+        return sum(
+            int(n or 0) * s for n, s in zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
+        )
+    if re.fullmatch(f"(?:{_PART})+", text):
+        return sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(_PART, text))
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError("expected a duration such as 90s, 30m or 14d") from None
+
+
+def amounts(value: Any) -> dict[str, int]:
+    if not isinstance(value, dict):
+        raise ValueError("expected resources and amounts, such as {cpu: 4, memory: 8Gi}")
+    found = {}
+    for key, text in value.items():
+        name = resource_name(key)
+        try:
+            found[name] = whole(name, parse_quantity(text))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from error
+        if found[name] < 0:
+            raise ValueError(f"{name}: {text} is negative")
+    return found
+
+
+def resource_name(key: Any) -> str:
+    """`CPU` is `cpu`; a vendor's name keeps its letters."""
+    name = str(key).strip()
+    folded = name.lower()
+    known = folded in ("cpu", "memory", "pods", "ephemeral-storage")
+    if known or folded.startswith("kubernetes.io/batch-"):
+        return folded
+    if "/" not in name and not name.startswith("hugepages-") and "*" not in name:
+        raise ValueError(f"{name!r} is not a resource such as cpu, memory or nvidia.com/gpu")
+    return name
+
+
+@dataclass(frozen=True)
+class Portion:
+    """Amounts, each fixed or a fraction of the parent queue's."""
+
+    fixed: Amounts = field(default_factory=dict)
+    fractions: Mapping[str, float] = field(default_factory=dict)
+    of_all: float | None = None
+
+    def resolve(self, parent: Amounts) -> dict[str, int]:
+        fractions = self.fractions if self.of_all is None else dict.fromkeys(parent, self.of_all)
+        return {r: round(parent.get(r, 0) * part) for r, part in fractions.items()} | {**self.fixed}
+
+
+def _fraction(text: Any) -> float | None:
+    if not (isinstance(text, str) and text.strip().endswith("%")):
+        return None
+    number = text.strip()[:-1].strip()
+    if not re.fullmatch(r"\d{1,3}(\.\d+)?", number) or float(number) > 100:
+        raise ValueError(f"{text!r} is not a percentage from 0% to 100%")
+    return float(number) / 100
+
+
+def _portion(value: Any) -> Portion:
+    if (of_all := _fraction(value)) is not None:
+        return Portion(of_all=of_all)
+    if not isinstance(value, dict):
+        raise ValueError("expected a percentage such as 30%, or amounts such as {cpu: 4}")
+    value = value["resource"] if set(value) == {"resource"} else value  # As in a Queue object.
+    if not isinstance(value, dict):
+        raise ValueError("resource: expected amounts such as {cpu: 4}")
+    parts = {key: _fraction(text) for key, text in value.items()}
+    return Portion(
+        amounts({key: value[key] for key, part in parts.items() if part is None}),
+        {resource_name(key): part for key, part in parts.items() if part is not None},
+    )
+
+
+def _names(value: Any) -> Any:
+    """A list, or one text with commas."""
+    if isinstance(value, str):
+        return [_name(name) for name in value.split(",") if name.strip()]
+    return [_name(name) for name in value] if isinstance(value, list) else value
+
+
+def _name(value: Any) -> Any:
+    if type(value) not in (str, int):
+        return value
+    if not (name := str(value).strip()).isprintable():
+        raise ValueError(f"{name[:60]!a} has a character that does not print")
+    return name
+
+
+def _lowered(value: str | tuple[str, ...]) -> str | tuple[str, ...]:
+    return value.lower() if isinstance(value, str) else tuple(name.lower() for name in value)
+
+
+def _by_resource(value: Any) -> Any:
+    return {resource_name(k): v for k, v in value.items()} if isinstance(value, dict) else value
+
+
+Seconds = Annotated[float, BeforeValidator(seconds), Field(ge=0, le=1e10)]
+Quantities = Annotated[Mapping[str, int], PlainValidator(amounts)]
+Part = Annotated[Portion, PlainValidator(_portion)]
+Name = Annotated[str, BeforeValidator(_name), Field(min_length=1, max_length=320)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+# Namespaces have no capitals, so a user with one would never match. QOSs go as they do in Slurm.
+LowerName = Annotated[Name, AfterValidator(_lowered)]
+LowerNames = Annotated[Names, AfterValidator(_lowered)]
+Count = Annotated[int, Field(ge=0, le=2**32 - 1)]
+Percent = Annotated[float, Field(gt=0, le=100)]
+ByResource = BeforeValidator(_by_resource)
