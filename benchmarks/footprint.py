@@ -13,8 +13,8 @@ from typing import Any
 
 import psutil
 
-from agent import journal
-from agent.features import FEATURES
+from agent.config.features import FEATURES
+from agent.write import journal
 from benchmarks import harness
 from benchmarks.lived_in import LivedInNode, lived_in_node, typical_pod
 from benchmarks.podnet import PodNetwork

@@ -15,8 +15,8 @@ from statistics import fmean
 
 from basics.textfile import InputError
 from benchmarks import harness, lending_patterns
-from policies.actions import Lent
-from policies.settings.lending import OverSubscription
+from policies.api.actions import Lent
+from policies.lending.settings import OverSubscription
 from slackwater.backtest.replay import POLICIES, Replay, combined, replay
 from slackwater.backtest.usage import Usage, read_usage
 

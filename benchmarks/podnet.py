@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from benchmarks.netnode import UPLINK
-from policies.net_knobs import SHAPER
+from policies.network.knobs import SHAPER
 from slackwater.demo.errors import DemoError
 
 _CLONE_NEWNET = 0x40000000

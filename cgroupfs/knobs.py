@@ -13,7 +13,7 @@ class Knob:
 
     name: str
     driver: str
-    """The module of `agent.drivers` that reads and writes it."""
+    """The module of `agent.kernel.drivers` that reads and writes it."""
     merge: Callable[[Iterable[Any]], Value] = min
     """Picks among the values that policies want. By default the strictest wins."""
     raise_stage: int = 0

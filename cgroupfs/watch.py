@@ -1,4 +1,4 @@
-"""Directory listings kept current by inotify, and news of who wrote where."""
+"""Directory listings kept current by inotify, and who wrote where."""
 
 import contextlib
 import errno
@@ -10,7 +10,7 @@ from inotify_simple import INotify, flags
 from cgroupfs.layout import Hierarchy, subdirectories
 from cgroupfs.tree import directory, is_inside
 
-Spot = tuple[Hierarchy, str]
+Location = tuple[Hierarchy, str]
 
 _BIRTH = flags.CREATE | flags.MOVED_TO
 _STRUCTURE = _BIRTH | flags.DELETE | flags.MOVED_FROM | flags.ONLYDIR
@@ -20,10 +20,10 @@ _MAX_DEPTH = 32
 
 
 @dataclass
-class News:
+class CgroupEvents:
     reshaped: set[str] = field(default_factory=set)
     """Cgroups that appeared or went, with everything below them. "" after lost events."""
-    born: set[Spot] = field(default_factory=set)
+    born: set[Location] = field(default_factory=set)
     written: dict[str, set[str]] = field(default_factory=dict)
     """The names of the files written to, by cgroup."""
 
@@ -41,10 +41,10 @@ class Watcher:
     def __init__(self, *, live: bool) -> None:
         self.error: str | None = None
         self._inotify: INotify | None = None
-        self._spots: dict[int, Spot] = {}
-        self._watches: dict[Spot, int] = {}
-        self._listings: dict[Spot, tuple[str, ...]] = {}
-        self._followed: set[Spot] = set()
+        self._locations: dict[int, Location] = {}
+        self._watches: dict[Location, int] = {}
+        self._listings: dict[Location, tuple[str, ...]] = {}
+        self._followed: set[Location] = set()
         if live:
             try:
                 self._inotify = INotify()
@@ -59,14 +59,14 @@ class Watcher:
             self._inotify.close()
 
     def children(self, hierarchy: Hierarchy, group: str) -> tuple[str, ...]:
-        spot = (hierarchy, group)
-        listing = self._listings.get(spot)
+        location = (hierarchy, group)
+        listing = self._listings.get(location)
         if listing is None:
-            watched = self._watch(spot)  # First, or a child born in between would be missed.
+            watched = self._watch(location)  # First, or a child born in between would be missed.
             names = subdirectories(directory(hierarchy, group).path)
             listing = tuple(f"{group}/{name}" if group else name for name in names)
             if watched:
-                self._listings[spot] = listing
+                self._listings[location] = listing
         return listing
 
     def descendants(self, hierarchy: Hierarchy, group: str) -> Iterator[str]:
@@ -76,25 +76,25 @@ class Watcher:
                 yield child
                 yield from self.descendants(hierarchy, child)
 
-    def follow(self, spots: set[Spot]) -> None:
+    def follow(self, locations: set[Location]) -> None:
         """Report writes to the files of just these cgroups, and their birth if they are absent."""
         if self._inotify is None:
             return
-        for spot in self._followed - spots:
-            self._followed.remove(spot)
-            self._add(spot, _STRUCTURE)
-        for spot in spots - self._followed:
-            self.follow_too(spot)
+        for location in self._followed - locations:
+            self._followed.remove(location)
+            self._add(location, _STRUCTURE)
+        for location in locations - self._followed:
+            self.follow_too(location)
 
-    def follow_too(self, spot: Spot) -> bool:
+    def follow_too(self, location: Location) -> bool:
         """Returns whether writes there will be reported."""
-        if spot in self._followed:
+        if location in self._followed:
             return True
-        if self._inotify is None or not self._watch_ancestors(spot):
+        if self._inotify is None or not self._watch_ancestors(location):
             return False
-        if self._add(spot, _STRUCTURE | flags.MODIFY):
-            self._followed.add(spot)
-        return spot in self._followed
+        if self._add(location, _STRUCTURE | flags.MODIFY):
+            self._followed.add(location)
+        return location in self._followed
 
     def forget(self) -> None:
         """Distrust the listings, as a safety net under inotify."""
@@ -102,58 +102,58 @@ class Watcher:
         if self._inotify is not None:
             self.error = None
 
-    def news(self, earlier: News | None = None) -> News:
+    def events(self, earlier: CgroupEvents | None = None) -> CgroupEvents:
         """What has happened since the last call, added to `earlier`."""
-        news = earlier or News()
+        events = earlier or CgroupEvents()
         for event in self._inotify.read(timeout=0) if self._inotify is not None else ():
             if event.mask & flags.Q_OVERFLOW:
                 self._drop(list(self._watches))
-                news.reshaped.add("")
-            spot = self._spots.get(event.wd)
-            if spot is None or not event.name:
+                events.reshaped.add("")
+            location = self._locations.get(event.wd)
+            if location is None or not event.name:
                 continue
-            hierarchy, parent = spot
+            hierarchy, parent = location
             if not event.mask & flags.ISDIR:
                 if not event.name.endswith(_CHATTY):
-                    news.written.setdefault(parent, set()).add(event.name)
+                    events.written.setdefault(parent, set()).add(event.name)
                 continue
             group = f"{parent}/{event.name}" if parent else event.name
-            news.reshaped.add(group)
-            self._listings.pop(spot, None)
+            events.reshaped.add(group)
+            self._listings.pop(location, None)
             if event.mask & _BIRTH:
-                news.born.add((hierarchy, group))
+                events.born.add((hierarchy, group))
             elif (hierarchy, group) in self._watches:
                 # Many kernels keep the watch of a removed cgroup, and never say so.
                 below = (s for s in self._watches if s[1].startswith(group))
                 self._drop([s for s in below if is_inside(s[1], group) and s[0] == hierarchy])
-        return news
+        return events
 
-    def _watch_ancestors(self, spot: Spot) -> bool:
-        hierarchy, group = spot
+    def _watch_ancestors(self, location: Location) -> bool:
+        hierarchy, group = location
         parts = group.split("/")
         return all(self._watch((hierarchy, "/".join(parts[:n]))) for n in range(len(parts)))
 
-    def _watch(self, spot: Spot) -> bool:
-        return spot in self._watches or self._add(spot, _STRUCTURE)
+    def _watch(self, location: Location) -> bool:
+        return location in self._watches or self._add(location, _STRUCTURE)
 
-    def _add(self, spot: Spot, mask: int) -> bool:
+    def _add(self, location: Location, mask: int) -> bool:
         if self._inotify is None:
             return False
         try:
-            watch = self._inotify.add_watch(directory(*spot).path, mask)
+            watch = self._inotify.add_watch(directory(*location).path, mask)
         except OSError as error:
             if error.errno == errno.ENOSPC:
                 self.error = "out of inotify watches: raise fs.inotify.max_user_watches"
             return False
-        self._watches[spot], self._spots[watch] = watch, spot
+        self._watches[location], self._locations[watch] = watch, location
         return True
 
-    def _drop(self, spots: list[Spot]) -> None:
+    def _drop(self, locations: list[Location]) -> None:
         assert self._inotify is not None
-        for spot in spots:
-            watch = self._watches.pop(spot)
-            self._spots.pop(watch, None)
-            self._listings.pop(spot, None)
-            self._followed.discard(spot)
+        for location in locations:
+            watch = self._watches.pop(location)
+            self._locations.pop(watch, None)
+            self._listings.pop(location, None)
+            self._followed.discard(location)
             with contextlib.suppress(OSError):
                 self._inotify.rm_watch(watch)

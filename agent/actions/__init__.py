@@ -1,4 +1,4 @@
-"""What policies ask for besides knob values: the offer, evictions and alarms.
+"""What is done besides writing knobs: the offer, evictions, alarms and events.
 
 The loop only decides. Every call to the API server or to systemd is made on another thread.
 """

@@ -6,10 +6,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from agent.sensors.pressure import pressure_directory
+from agent.kernel.sensors.pressure import pressure_directory
 from cgroupfs.files import vanished
 from cgroupfs.tree import Tree
-from policies.actions import Alarm, Resource
+from policies.api.actions import Alarm, Resource
 
 # A stall of 1% is enough, since a parent's figure dilutes a pod's, and the policy then looks at
 # the pods themselves. Only a window of 2 s is allowed everywhere without CAP_SYS_RESOURCE.

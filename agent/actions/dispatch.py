@@ -5,32 +5,31 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from agent import statedir
-from agent.actions.link import Link
+from agent.actions.api_access import ApiAccess
+from agent.actions.reporter import Reporter
 from agent.actions.stored import OFFER_FILE, HistoryFile
+from agent.config.features import LENDING
 from agent.config.model import Config
-from agent.node import Node
-from agent.reporter import Reporter
+from agent.kernel.node import Node
+from agent.write import statedir
 from kube.pods import PodSet
-from policies.actions import Alarm, Calm, Ledger, Lent, Offer, Pressure, Resource
-from policies.policy import Decision, Problem
-from policies.view import NodeView
+from policies.api.actions import Alarm, Calm, Context, Lent, Offer, Pressure, Resource
+from policies.api.policy import Decision, Problem
+from policies.api.view import NodeView
 
 if TYPE_CHECKING:
     from agent.actions.alarms import Alarms
     from agent.actions.evictor import Evictor
     from agent.actions.publisher import Publisher
 
-LENDING = "overSubscription"
-
 
 class Actions:
     def __init__(
-        self, link: Link, node: Node, reporter: Reporter, state_dir: Path, *, dry_run: bool
+        self, access: ApiAccess, node: Node, reporter: Reporter, state_dir: Path, *, dry_run: bool
     ) -> None:
         self.publisher: Publisher | None = None
         self.evictor: Evictor | None = None
-        self._link, self._node, self._reporter = link, node, reporter
+        self._access, self._node, self._reporter = access, node, reporter
         self._state_dir, self._dry_run = state_dir, dry_run
         self._history = HistoryFile(state_dir, read_only=dry_run)
         self._left_over = (state_dir / OFFER_FILE).exists()
@@ -48,13 +47,13 @@ class Actions:
         self._rang = self._alarms.take() if self._alarms else frozenset()
         return self._alarmed if self._rang else set()
 
-    def ledger(
+    def context(
         self, *, pods_known: bool, pods_current: bool, best_effort: Mapping[str, list[str]]
-    ) -> Ledger:
-        return Ledger(
-            names=self._link.names,
+    ) -> Context:
+        return Context(
+            names=self._access.names,
             time_s=time.time(),
-            without_api=self._link.client is None,
+            without_api=self._access.client is None,
             pods_known=pods_known,
             pods_current=pods_current,
             best_effort=best_effort,
@@ -77,17 +76,17 @@ class Actions:
         if self.evictor is None and signs:
             from agent.actions.evictor import Evictor
 
-            self.evictor = Evictor(self._link, self._node, self._reporter, dry_run=self._dry_run)
+            self.evictor = Evictor(self._access, self._node, self._reporter, dry_run=self._dry_run)
         if self.evictor:
             self.evictor.run(view, config.eviction, signs)
         offer = next((a for _, a in asked if isinstance(a, Offer)), None)
         if offer is not None:
             self._history.keep(offer.history)
-        if self.publisher is None and self._link.client and (offer or self._left_over):
+        if self.publisher is None and self._access.client and (offer or self._left_over):
             from agent.actions.publisher import Publisher
 
             self.publisher = Publisher(
-                self._link, view.node_name, self._state_dir, dry_run=self._dry_run
+                self._access, view.node_name, self._state_dir, dry_run=self._dry_run
             )
         if self.publisher:
             self.publisher.run(view, pods, offer, self._holds(offer, unlimited))
@@ -109,7 +108,7 @@ class Actions:
 
     def problems(self) -> Iterator[tuple[str, Problem]]:
         texts = [*self._history.problems(), *(self.publisher.problems() if self.publisher else ())]
-        yield from ((LENDING, Problem(text)) for text in (*texts, self._no_room) if text)
+        yield from ((LENDING.name, Problem(text)) for text in (*texts, self._no_room) if text)
         if self.evictor:
             yield from self.evictor.problems()
         if self._alarms and self._alarms.error:
@@ -123,9 +122,9 @@ class Actions:
 
     def _arm(self, alarms: list[tuple[str, Alarm]]) -> None:
         self._alarmed = {name for name, _ in alarms}
-        if self._alarms is None and alarms and self._link.wake:
+        if self._alarms is None and alarms and self._access.wake:
             from agent.actions.alarms import Alarms
 
-            self._alarms = Alarms(self._node.tree, self._link.wake)
+            self._alarms = Alarms(self._node.tree, self._access.wake)
         if self._alarms:
             self._alarms.arm({alarm for _, alarm in alarms})

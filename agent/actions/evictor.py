@@ -13,16 +13,16 @@ from typing import Any, NamedTuple, get_args
 import structlog
 
 from agent.actions import removal
-from agent.actions.lane import Lane
-from agent.actions.link import Link
-from agent.node import Node
-from agent.reporter import Reporter
-from policies.actions import Calm, Cause, Lent, Pressure, Resource, Use
-from policies.policy import Problem
-from policies.settings.eviction import Eviction
-from policies.victims import candidates, choose, identity, justify, still_needed
-from policies.view import NodeView
-from policies.workload import Workload
+from agent.actions.api_access import ApiAccess
+from agent.actions.background import BackgroundTask
+from agent.actions.reporter import Reporter
+from agent.kernel.node import Node
+from policies.api.actions import Calm, Cause, Lent, Pressure, Resource, Use
+from policies.api.policy import Problem
+from policies.api.view import NodeView
+from policies.api.workload import Workload
+from policies.eviction.settings import Eviction
+from policies.eviction.victims import candidates, choose, identity, justify, still_needed
 
 log = structlog.get_logger()
 
@@ -53,12 +53,17 @@ class _Round:
 
 
 class Evictor:
-    def __init__(self, link: Link, node: Node, reporter: Reporter, *, dry_run: bool) -> None:
+    def __init__(self, access: ApiAccess, node: Node, reporter: Reporter, *, dry_run: bool) -> None:
         self.counts: Counter[tuple[str, str, str]] = Counter()
         """By feature, resource and outcome."""
         self.recent: deque[dict[str, Any]] = deque(maxlen=RECENT)
-        self._link, self._tree, self._reporter, self._dry_run = link, node.tree, reporter, dry_run
-        self._lane: Lane[_Round] = Lane("eviction", link.wake)
+        self._access, self._tree, self._reporter, self._dry_run = (
+            access,
+            node.tree,
+            reporter,
+            dry_run,
+        )
+        self._task: BackgroundTask[_Round] = BackgroundTask("eviction", access.wake)
         self._now_s = self._last_s = self._retry_s = -math.inf
         self._spent: deque[float] = deque()
         self._pressed: dict[_Shortage, Pressure] = {}
@@ -98,7 +103,7 @@ class Evictor:
                 self._consider(_Round(shortage, pressure, settings), before)
 
     def collect(self, *, wait: bool = False) -> None:
-        if done := self._lane.collect(wait=wait):
+        if done := self._task.collect(wait=wait):
             for workload, reason, answer in done.answers:
                 self._note(done, workload, reason, answer)
 
@@ -145,7 +150,7 @@ class Evictor:
 
     def _may_start(self, pressure: Pressure, settings: Eviction) -> bool:
         cooled = self._now_s - self._last_s >= (pressure.cooldown_s or settings.cooldown)
-        return cooled and self._now_s >= self._retry_s and not self._lane.busy
+        return cooled and self._now_s >= self._retry_s and not self._task.busy
 
     def _consider(self, plan: _Round, earlier: Sequence[Use]) -> None:
         now_s, pressure, shortage = self._now_s, plan.pressure, plan.shortage
@@ -163,7 +168,7 @@ class Evictor:
         elif allowance <= 0:
             self._stuck[shortage] = "eviction.maxPerMinute is used up"
         else:
-            self._lane.start(partial(self._carry_out, plan, need, uses, allowance))
+            self._task.start(partial(self._carry_out, plan, need, uses, allowance))
 
     def _carry_out(self, plan: _Round, need: int, uses: list[Use], allowance: int) -> _Round:
         """Off the loop. A refusal sends us on to the best choice among the rest."""
@@ -183,7 +188,7 @@ class Evictor:
         if self._dry_run:
             return removal.Answer("evicted")
         if workload.kind == "pod":
-            return removal.evict_pod(self._link.client, workload, settings.grace_period)
+            return removal.evict_pod(self._access.client, workload, settings.grace_period)
         return removal.stop(self._tree, workload)
 
     def _note(self, plan: _Round, workload: Workload, reason: str, answer: removal.Answer) -> None:

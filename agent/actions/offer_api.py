@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
-from agent.actions.link import CALL_TIMEOUT_S, is_resource_name
+from agent.actions.api_access import CALL_TIMEOUT_S, is_resource_name
 from kube.errors import ApiError
 from kube.pods import Pod, parse_pod
 

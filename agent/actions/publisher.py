@@ -9,8 +9,8 @@ from typing import Any
 
 import structlog
 
-from agent.actions.lane import Lane
-from agent.actions.link import Link
+from agent.actions.api_access import ApiAccess
+from agent.actions.background import BackgroundTask
 from agent.actions.offer_api import LEASE_S, OfferApi, Terms, requested
 from agent.actions.stored import Record, read_record, write_record
 from basics.textfile import InputError
@@ -18,9 +18,9 @@ from kube.backoff import backoff_s
 from kube.errors import ApiError
 from kube.namespace import own_namespace
 from kube.pods import PodSet
-from policies.actions import Lent, Offer
-from policies.publishing import Amounts, no_more_lent, to_publish, to_vouch_for
-from policies.view import NodeObject, NodeView
+from policies.api.actions import Lent, Offer
+from policies.api.view import NodeObject, NodeView
+from policies.lending.publishing import Amounts, no_more_lent, to_publish, to_vouch_for
 
 log = structlog.get_logger()
 
@@ -43,13 +43,15 @@ class _Update:
 
 
 class Publisher:
-    def __init__(self, link: Link, node_name: str, state_dir: Path, *, dry_run: bool) -> None:
+    def __init__(
+        self, access: ApiAccess, node_name: str, state_dir: Path, *, dry_run: bool
+    ) -> None:
         self.stale: str | None = None
         self.published: Amounts = {}
         self.requested: dict[str, int] = {}
         self.state, self.reason = "starting", ""
-        self._link, self._state_dir, self._dry_run = link, state_dir, dry_run
-        self._lane: Lane[_Update] = Lane("offer", link.wake)
+        self._access, self._state_dir, self._dry_run = access, state_dir, dry_run
+        self._task: BackgroundTask[_Update] = BackgroundTask("offer", access.wake)
         self._error = self._damage = ""
         self._failures = 0
         self._counted: PodSet | None = None
@@ -57,7 +59,7 @@ class Publisher:
         self._terms = Terms({}, ())
         self._pods_seen_s: float | None = None
         self._patched_s = self._renewed_s = self._retry_s = -math.inf
-        kubeconfig = str(link.kubeconfig.absolute()) if link.kubeconfig else ""
+        kubeconfig = str(access.kubeconfig.absolute()) if access.kubeconfig else ""
         self._record = Record(node_name, own_namespace(), kubeconfig, ())
         try:
             if (found := read_record(state_dir)) and found.node == node_name:
@@ -65,7 +67,7 @@ class Publisher:
                 self._record = replace(found, kubeconfig=kubeconfig)
         except InputError as error:
             self._damage = f"{error}; `slackwater restore --node-name` finds an earlier offer"
-        self._api = link.client and OfferApi(link.client, node_name, self._record.namespace)
+        self._api = access.client and OfferApi(access.client, node_name, self._record.namespace)
 
     def run(
         self, view: NodeView, pods: PodSet | None, offer: Offer | None, holds: Mapping[Lent, str]
@@ -74,7 +76,7 @@ class Publisher:
         holds = {r: why for r, why in holds.items() if offer and r in offer.amounts}
         offered = self._judge(view, offer, holds)
         # Without the pods the floor is unknown. Nothing is touched, and the Lease runs out.
-        if view.node is None or pods is None or not view.ledger.pods_current or self._lane.busy:
+        if view.node is None or pods is None or not view.context.pods_current or self._task.busy:
             return
         now_s, ours = view.now_s, self._record.resources
         if pods is not self._counted or self.requested.keys() != {*offered, *ours}:
@@ -83,7 +85,7 @@ class Publisher:
         self.published = {name: on_node.get(name) for name in ours}
         age_s = now_s - self._patched_s
         current = self._sent if age_s < REPEAT_S else on_node
-        held = tuple(sorted(map(self._link.names.of, holds)))
+        held = tuple(sorted(map(self._access.names.of, holds)))
         amounts = to_publish(offered, ours, current, self.requested, held=held, age_s=age_s)
         terms = Terms(to_vouch_for(offered, amounts, self.requested, self._terms.offered), held)
         differs = any(current.get(name) != amount for name, amount in amounts.items())
@@ -106,7 +108,7 @@ class Publisher:
             )
 
     def collect(self, *, wait: bool = False) -> None:
-        if update := self._lane.collect(wait=wait):
+        if update := self._task.collect(wait=wait):
             self._finish(update)
 
     def problems(self) -> Iterator[str]:
@@ -124,7 +126,7 @@ class Publisher:
     def _judge(self, view: NodeView, offer: Offer | None, holds: Mapping[Lent, str]) -> Amounts:
         before, self.stale = self.state, None
         offered: Amounts = {}
-        if view.ledger.pods_current or self._pods_seen_s is None:
+        if view.context.pods_current or self._pods_seen_s is None:
             self._pods_seen_s = view.now_s
         if offer is None:
             self.state, self.reason = "withdrawn", "lending is off"
@@ -136,7 +138,7 @@ class Publisher:
             self.state, self.reason = "withdrawn", offer.reason
             self.stale = f"the batch offer is withdrawn: {offer.reason}"
         else:
-            offered = {self._link.names.of(kind): n for kind, n in offer.amounts.items()}
+            offered = {self._access.names.of(kind): n for kind, n in offer.amounts.items()}
             state = "starting" if None in offered.values() else "offering"
             hold = "; ".join(dict.fromkeys(holds.values()))
             self.state, self.reason = ("held", hold) if holds else (state, offer.reason)
@@ -149,7 +151,7 @@ class Publisher:
             self._record = replace(self._record, resources=_kept(update.amounts))
             self._finish(update)
         elif self._api:
-            self._lane.start(partial(self._send, self._api, update))
+            self._task.start(partial(self._send, self._api, update))
 
     def _send(self, api: OfferApi, update: _Update) -> _Update:
         """Record, Lease, keys; and the other way round to take them away."""

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import quote
 
-from agent.actions.link import CALL_TIMEOUT_S
+from agent.actions.api_access import CALL_TIMEOUT_S
 from cgroupfs.tree import Tree
 from host.processes import cgroups_of
 from kube.errors import ApiError
-from policies.workload import Workload
+from policies.api.workload import Workload
 
 if TYPE_CHECKING:
     from kube.client import Client

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from agent import statedir
-from agent.actions.lane import Lane
-from agent.actions.link import is_resource_name
+from agent.actions.api_access import is_resource_name
+from agent.actions.background import BackgroundTask
+from agent.write import statedir
 from basics.textfile import InputError, parse_json, read_text
-from policies.actions import History, Lent
+from policies.api.actions import History, Lent
 
 OFFER_FILE, HISTORY_FILE = "offer.json", "history.json"
 VERSION = 1
@@ -63,7 +63,7 @@ class HistoryFile:
         self.latest: Mapping[Lent, History] = {}
         self._path = state_dir / HISTORY_FILE
         self._read_only = read_only
-        self._lane: Lane[str] = Lane("history", None)
+        self._task: BackgroundTask[str] = BackgroundTask("history", None)
         self._damage = self._error = ""
         try:
             if self._path.exists():
@@ -74,14 +74,14 @@ class HistoryFile:
     def keep(self, history: Mapping[Lent, History]) -> None:
         """Saves once a slot."""
         self.collect()
-        if self._lane.busy or _slots(history).items() <= _slots(self.latest).items():
+        if self._task.busy or _slots(history).items() <= _slots(self.latest).items():
             return
         self.latest = {**self.latest, **history}
         if not self._read_only:
-            self._lane.start(partial(self._save, self.latest))
+            self._task.start(partial(self._save, self.latest))
 
     def collect(self, *, wait: bool = False) -> None:
-        if (error := self._lane.collect(wait=wait)) is not None:
+        if (error := self._task.collect(wait=wait)) is not None:
             self._error = error
 
     def problems(self) -> Iterator[str]:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from agent import options, statedir
 from agent.actions.offer_api import OfferApi, requested
 from agent.actions.stored import OFFER_FILE, Record, read_record, write_record
+from agent.config import options
+from agent.write import statedir
 from basics.textfile import InputError
 from kube.errors import ApiError
 from kube.namespace import own_namespace

@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from agent.config.model import Agent, Config
+from agent.config.features import FEATURES, PREEMPTION, Feature, allowed_by, select
+from agent.config.model import Agent, Config, ConfigFile
 from agent.config.overlay import overlay
 from agent.config.selector import Selector
-from agent.features import FEATURES, PREEMPTION, Feature, allowed_by, select
 from basics.respell import Pairs, as_pairs, respell
 from basics.textfile import InputError, parse_json, read_text
 
@@ -64,7 +64,7 @@ def load(path: Path | None, supported_features: str | None = None) -> Loaded:
 def parse(text: str, path: Path | None, supported_features: str | None = None) -> Loaded:
     warnings: list[str] = []
     pairs = json.loads(_first_value(text, path, warnings), object_pairs_hook=Pairs)
-    data = respell(pairs, Config, "", warnings)
+    data = respell(pairs, ConfigFile, "", warnings)
     if not isinstance(data, dict):
         raise InputError(f"{path}: line 1: the top level must be an object, such as {{}}")
 
@@ -80,7 +80,7 @@ def parse(text: str, path: Path | None, supported_features: str | None = None) -
     overrides = []
     for number, override in enumerate(base.config.node_overrides):
         where = f"nodeOverrides[{number}].config"
-        changes = respell(as_pairs(override.config), Config, where, warnings)
+        changes = respell(as_pairs(override.config), ConfigFile, where, warnings)
         merged = overlay(data, changes, f"{path}: {where}")
         overrides.append((override.selector, build(merged, f"{path}: {where}.", [])))
     warnings += _notices(base.config, base.features)
@@ -119,7 +119,7 @@ def _first_value(text: str, path: Path | None, warnings: list[str]) -> str:
 
 def _validate(data: dict[str, Any]) -> Config:
     # By way of JSON, because there a strict model takes an array for a tuple.
-    return Config.model_validate_json(json.dumps(data))
+    return ConfigFile.model_validate_json(json.dumps(data))
 
 
 def _unused_sections(data: dict[str, Any]) -> set[str]:

@@ -2,18 +2,23 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
+from pydantic.alias_generators import to_snake
 
+from agent.config.features import FEATURES, canonical
 from agent.config.selector import Selector
-from agent.features import canonical
-from policies.settings.base import Section
-from policies.settings.cache import DynCache
-from policies.settings.cpu import CpuSuppress, QuotaBurst, QuotaTurbo
-from policies.settings.disk import NodeCost
-from policies.settings.eviction import CpuEvict, Eviction, MemoryEvict, Psi
-from policies.settings.lending import OverSubscription
-from policies.settings.memory import DynMemory
-from policies.settings.preemption import Preemption
+from policies.api.settings import Section
+from policies.eviction.settings import Eviction
+from policies.lending.settings import OverSubscription
+from policies.network.settings import NetSection
+from policies.preemption.settings import Preemption
 
 
 def _absolute(path: str) -> str:
@@ -95,28 +100,36 @@ class NodeOverride(Section):
     """Sections of this file. Each key given replaces the same key above."""
 
 
+class PreemptionSection(NetSection, Preemption):
+    @model_validator(mode="after")
+    def _net_has_rates(self) -> Self:
+        if "net" in self.resource and self.net is None:
+            raise ValueError("the resource net needs net.waterline, bandwidthLow and bandwidthHigh")
+        return self
+
+
 class Config(Section):
-    """The config file of slackwater's agent."""
+    """The sections that the agent itself reads. `ConfigFile` adds those of the other features."""
 
     agent: Agent = Field(default_factory=Agent)
     workloads: tuple[WorkloadRule, ...] = ()
     """Workloads outside Kubernetes. The first rule that matches a cgroup decides."""
     node_overrides: tuple[NodeOverride, ...] = Field((), max_length=1000)
     """Settings for some nodes. Only the last item that matches a node's labels applies."""
-    preemption: Preemption = Field(default_factory=Preemption)
-    quota_turbo: QuotaTurbo = Field(default_factory=QuotaTurbo)
-    quota_burst: QuotaBurst = Field(default_factory=QuotaBurst)
-    cpu_suppress: CpuSuppress = Field(default_factory=CpuSuppress)
-    dyn_memory: DynMemory = Field(default_factory=DynMemory)
-    dyn_cache: DynCache = Field(default_factory=DynCache)
-    io_cost: tuple[NodeCost, ...] = ()
+    preemption: PreemptionSection = Field(default_factory=PreemptionSection)
     over_subscription: OverSubscription = Field(default_factory=OverSubscription)
     eviction: Eviction = Field(default_factory=Eviction)
-    psi: Psi = Field(default_factory=Psi)
-    cpuevict: CpuEvict = Field(default_factory=CpuEvict)
-    memoryevict: MemoryEvict = Field(default_factory=MemoryEvict)
 
     def section(self, key: str | None) -> object:
         """A section by its name in the file."""
-        names = {field.alias: name for name, field in Config.model_fields.items()}
-        return None if key is None else getattr(self, names[key])
+        return None if key is None else getattr(self, to_snake(key))
+
+
+_SECTIONS: dict[str, Any] = {
+    name: (feature.settings_type, Field(default_factory=feature.settings_type))
+    for feature in FEATURES
+    if feature.section and (name := to_snake(feature.section)) not in Config.model_fields
+}
+ConfigFile = create_model(
+    "Config", __base__=Config, __doc__="The config file of slackwater's agent.", **_SECTIONS
+)

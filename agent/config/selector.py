@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from kube.selectors import satisfies
-from policies.settings.base import Section
+from policies.api.settings import Section
 
 
 class Expression(Section):

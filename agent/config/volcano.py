@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from agent.config.features import canonical, select
 from agent.config.load import LIMIT_BYTES, parse
 from agent.config.overlay import merged
-from agent.features import canonical, select
 from basics.textfile import InputError, parse_json, read_text
 from basics.yamltext import parse_yaml
 

@@ -21,7 +21,7 @@ from benchmarks.day.service import Request, Service
 from kube.errors import ApiError
 from kube.quantity import parse_quantity
 from kube.watch import Watch
-from policies.actions import BatchNames
+from policies.api.actions import BatchNames
 from slackwater.demo.errors import DemoError
 from slackwater.demo.pods import shares
 from slackwater.demo.scratch import ScratchNode, scratch_node

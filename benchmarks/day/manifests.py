@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.day import job as job_script
 from benchmarks.day.backlog import Job
-from policies.actions import BatchNames
+from policies.api.actions import BatchNames
 from slackwater.demo.scratch import script
 
 NODE = "day"

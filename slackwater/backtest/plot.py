@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from policies.actions import Lent
+from policies.api.actions import Lent
 from slackwater.backtest.replay import WARM_UP_S, Replay
 from slackwater.backtest.usage import Series, Usage
 

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from policies import lending
-from policies.actions import Lent
-from policies.outlook import DAY_SLOTS, HORIZON_SLOTS, SLOT_S
-from policies.settings.lending import OverSubscription
+from policies.api.actions import Lent
+from policies.lending import formulas
+from policies.lending.outlook import DAY_SLOTS, HORIZON_SLOTS, SLOT_S
+from policies.lending.settings import OverSubscription
 
 POLICIES = ("forecast", "ratio", "threshold")
 WARM_UP_S, HORIZON_S = DAY_SLOTS * SLOT_S, HORIZON_SLOTS * SLOT_S
@@ -54,15 +54,15 @@ def replay(
     """`top` is the use at which an eviction feature would take an offer back."""
     variants = {name: settings.model_copy(update={"policy": name}) for name in POLICIES}
     offers: dict[str, list[float]] = {name: [] for name in POLICIES}
-    past = lending.begin(resource, 100, times_s[0])
+    past = formulas.begin(resource, 100, times_s[0])
     for time_s, percent in zip(times_s, used, strict=True):
         if percent is not None:
-            past = lending.observe(past, time_s, percent)
+            past = formulas.observe(past, time_s, percent)
         for name, variant in variants.items():
             # Without a reading the agent withdraws its offer.
             offer = 0.0
             if percent is not None:
-                offer = lending.offer_percent(past, variant, ceiling=ceiling, top_percent=top)
+                offer = formulas.offer_percent(past, variant, ceiling=ceiling, top_percent=top)
             offers[name].append(math.floor(offer * 100 + _ROUNDING) / 100)
     peaks = _peaks_ahead(times_s, used)
     oracle = [max(ceiling - peaks.get(row, ceiling), 0.0) for row in range(len(used))]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from basics.textfile import InputError, read_text
-from policies.actions import Lent
+from policies.api.actions import Lent
 from slackwater.tables import cells
 from slackwater.tables.sheet import Sheet
 

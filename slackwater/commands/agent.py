@@ -1,8 +1,8 @@
 from argparse import Namespace
 
-from agent import startup
-from agent.actions.link import batch_names
-from agent.options import Options, node_name
+from agent.actions.api_access import batch_names
+from agent.config.options import Options, node_name
+from agent.daemon import startup
 from slackwater import __version__
 from slackwater.cli import LISTEN, address
 

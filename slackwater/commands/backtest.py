@@ -6,8 +6,8 @@ from typing import Any
 
 from agent.config.load import load
 from basics.textfile import InputError
-from policies.actions import Lent
-from policies.marks import lending_ceiling, lending_top
+from policies.api.actions import Lent
+from policies.lending.formulas import bounds
 from slackwater import render
 from slackwater.backtest.replay import Replay, replay
 from slackwater.backtest.usage import HEADER, Usage, read_usage
@@ -28,8 +28,7 @@ def run(args: Namespace) -> int:
             used,
             resource,
             settings,
-            lending_ceiling(resource, settings.ceiling, features, {}),
-            lending_top(resource, features, {}),
+            *bounds(resource, settings.ceiling, features, {}),
         )
         for resource, used in usage.percents.items()
     }

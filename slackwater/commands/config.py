@@ -3,14 +3,14 @@ import sys
 from argparse import Namespace
 
 from agent.config.load import load
-from agent.config.model import Config
+from agent.config.model import ConfigFile
 from agent.config.volcano import Import
 
 
 def run(args: Namespace) -> int:
     if args.action == "schema":
         dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-        print(json.dumps(dialect | Config.model_json_schema(), indent=2))
+        print(json.dumps(dialect | ConfigFile.model_json_schema(), indent=2))
         return 0
     if args.action == "import":
         conversion = Import(args.file, args.supported_features)

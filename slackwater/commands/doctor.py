@@ -3,11 +3,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from agent import logs
 from agent.config.load import load
-from agent.doctor import examine
-from agent.options import node_name
-from agent.sources.pods import NoPods, PodFile
+from agent.config.options import node_name
+from agent.daemon import logs
+from agent.observe.sources.pods import NoPods, PodFile
+from agent.report.doctor import examine
 from slackwater import render
 
 

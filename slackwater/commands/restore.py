@@ -1,13 +1,13 @@
 import sys
 from argparse import Namespace
 
-from agent import logs
 from agent.actions.withdraw import withdraw
 from agent.config.load import load
-from agent.journal import recorded_roots
-from agent.node import Node
-from agent.options import node_name
-from agent.restore import Outcome, restore
+from agent.config.options import node_name
+from agent.daemon import logs
+from agent.kernel.node import Node
+from agent.write.journal import recorded_roots
+from agent.write.restore import Outcome, restore
 from basics.textfile import InputError
 
 

@@ -10,10 +10,10 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from agent import statedir
 from agent.config.load import load
-from agent.node import Node
-from agent.sources.units import OFFLINE_SLICE, ONLINE_SLICE
+from agent.kernel.node import Node
+from agent.observe.sources.units import OFFLINE_SLICE, ONLINE_SLICE
+from agent.write import statedir
 from basics.errors import RunError
 from basics.textfile import InputError
 from cgroupfs.scratch import Scratch

@@ -8,7 +8,7 @@ from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from agent import statedir
+from agent.write import statedir
 from basics.errors import RunError
 from slackwater import render
 from slackwater.cli import LISTEN, address

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from dateutil import parser
 
-from policies.classify import quote
+from policies.api.classify import quote
 
 _DECIMAL = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"(\d{1,3}([,.' ])\d{3}(?:\2\d{3})+)(?!\2)([.,]\d+)?", re.ASCII)

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from agent.actions.link import Link
-from agent.sources.node import ApiNode
-from agent.sources.pods import ApiPods
+from agent.actions.api_access import ApiAccess
+from agent.observe.sources.node import ApiNode
+from agent.observe.sources.pods import ApiPods
 from kube.client import connect
 from kube.pods import PodSet, parse_pod
-from policies.actions import BatchNames
+from policies.api.actions import BatchNames
 from slackwater.cli import main
 from tests.support.borrowing import agent_process, chart_kubeconfig, find, offer_on
 from tests.support.busynode import CPU, GIB, MEMORY, Machine, VirtualAgent, batch_pod
@@ -38,7 +38,7 @@ class Site:
         wait_until(lambda: self.pods.pods() and self.node.node(), "the first lists")
 
     def agent(self, *features, pods=None, names=None, client=None, **sections):
-        link = Link(
+        access = ApiAccess(
             client=client or self.client, kubeconfig=self.kubeconfig, names=names or BatchNames()
         )
         config = self.machine.config(*features, **sections)
@@ -48,7 +48,7 @@ class Site:
             node_name=self.name,
             pods=pods or self.pods,
             node=self.node,
-            link=link,
+            access=access,
         )
 
     def add(self, name, *amounts, use=None, **options):

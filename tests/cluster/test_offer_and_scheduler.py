@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from agent.actions.link import Link
-from agent.sources.node import ApiNode
-from agent.sources.pods import ApiPods
+from agent.actions.api_access import ApiAccess
+from agent.observe.sources.node import ApiNode
+from agent.observe.sources.pods import ApiPods
 from kube.client import connect
 from tests.support.borrowing import chart_kubeconfig, offer_on
 from tests.support.busynode import CPU, GIB, MEMORY, Machine, VirtualAgent
@@ -36,7 +36,7 @@ class Lender:
             node_name=NODE,
             pods=self.pods,
             node=self.node,
-            link=Link(client=client),
+            access=ApiAccess(client=client),
         )
 
     def run(self, seconds):

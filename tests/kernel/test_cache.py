@@ -17,8 +17,9 @@ import psutil
 import pytest
 
 from agent.config.model import Agent
-from agent.node import Node
-from agent.sensors import perf as perf_sensors
+from agent.kernel.node import Node
+from agent.kernel.sensors import perf as perf_sensors
+from agent.kernel.sensors.perf import PerfSensors
 from cgroupfs.layout import detect
 from host import perf
 from tests.support.fakeresctrl import intel
@@ -81,7 +82,7 @@ def sensors(scratch, monkeypatch):
     """Page faults stand in for misses, and nanoseconds for references."""
     monkeypatch.setattr(perf_sensors, "MISS_PAIRS", [(perf.PAGE_FAULTS, perf.CPU_CLOCK_NS)])
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    made = Node(Agent(cgroup_root=str(scratch.root))).sensors("perf")
+    made = PerfSensors(Node(Agent(cgroup_root=str(scratch.root))))
     yield made
     made.misses("")
     wait_until(lambda: open_counters() == 0)
@@ -159,7 +160,7 @@ def test_sensor_raises_the_soft_limit_and_stays_within_its_share(scratch, sensor
 def test_probe_tells_missing_hardware_from_a_directory_that_is_no_cgroup(scratch, tmp_path):
     (tmp_path / "cgroup.controllers").touch()
     real, plain = (
-        Node(Agent(cgroup_root=str(root))).sensors("perf").obstacles("cycles")
+        PerfSensors(Node(Agent(cgroup_root=str(root)))).obstacles("cycles")
         for root in (scratch.root, tmp_path)
     )
 

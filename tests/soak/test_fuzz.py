@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agent.config.load import parse
-from agent.config.model import Config
+from agent.config.model import ConfigFile
 from agent.config.volcano import Import
 from basics.textfile import InputError
 from cgroupfs.layout import parse_mounts
@@ -20,7 +20,7 @@ from cgroupfs.stats import parse_flat
 from host.procstat import parse_meminfo, parse_stat
 from kube.podfile import read_pod_file
 from kube.quantity import parse_quantity
-from policies import blkio_annotation
+from policies.disk import blkio_annotation
 from resctrl import schemata
 from scheduler import config as scheduler_config
 from scheduler.offline import snapshot
@@ -92,7 +92,7 @@ def explain_all(path):
         explain(cluster, saved.state.history, saved.time, pod)
 
 
-CONFIG = Config().model_dump(mode="json") | {
+CONFIG = ConfigFile().model_dump(mode="json") | {
     "workloads": [{"unit": "a", "offline": True, "annotations": {"a": "b"}}],
     "nodeOverrides": [
         {"selector": {"matchLabels": {"a": "b"}}, "config": {"psi": {"interval": 20}}}

@@ -6,8 +6,8 @@ import time
 from collections import Counter
 from concurrent.futures import wait
 
-from agent import statedir
-from agent.actions.link import Link
+from agent.actions.api_access import ApiAccess
+from agent.write import statedir
 from tests.support.busynode import CPU, MEMORY, FakeApi
 from tests.support.load import GIB, Load, set_memory
 from tests.support.rig import OFFLINE, TIERS, Rig, container
@@ -62,7 +62,7 @@ class World:
 
     def start(self):
         self.api.served, self.has_met_every_file = None, False
-        self.rig.start(link=Link(client=self.api))
+        self.rig.start(access=ApiAccess(client=self.api))
 
     def step(self, seconds):
         """Work runs for a while and the agent makes a pass. False: it was killed."""

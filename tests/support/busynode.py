@@ -6,17 +6,17 @@ import shutil
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from agent.actions.link import Link
+from agent.actions.api_access import ApiAccess
+from agent.actions.reporter import Reporter
 from agent.config.load import parse
-from agent.engine import Engine
-from agent.node import Node
-from agent.reporter import Reporter
-from agent.sources.node import NodeSource, parse_node
-from agent.status import describe
-from cgroupfs.watch import News, Watcher
+from agent.engine.engine import Engine
+from agent.kernel.node import Node
+from agent.observe.sources.node import NodeSource, parse_node
+from agent.report.status import describe
+from cgroupfs.watch import CgroupEvents, Watcher
 from kube.errors import ApiError
 from kube.pods import PodSet, parse_pod
-from policies.actions import BatchNames
+from policies.api.actions import BatchNames
 from tests.support.pods import pod_manifest
 from tests.support.rig import OFFLINE, TIERS, Events
 
@@ -146,7 +146,7 @@ class Machine:
 
 
 class VirtualAgent:
-    def __init__(self, machine, config, *, node_name, pods, node, link, **options):
+    def __init__(self, machine, config, *, node_name, pods, node, access, **options):
         self.machine, self.now_s, self.events = machine, 1000.0, Events()
         loaded = parse(json.dumps(config), Path("config.json"))
         self.engine = Engine(
@@ -158,7 +158,7 @@ class VirtualAgent:
             watcher=Watcher(live=False),
             reporter=Reporter(self.events),
             state_dir=machine.state_dir,
-            link=link,
+            access=access,
             **options,
         )
 
@@ -168,7 +168,7 @@ class VirtualAgent:
     def look(self, seconds=0):
         """One pass, with its calls finished, that finds the files as they are."""
         self.now_s += seconds
-        self.engine.run_pass(self.now_s, News())
+        self.engine.run_pass(self.now_s, CgroupEvents())
         self.engine.finish(undo_transient=False)
 
     def run(self, seconds, step_s=10):
@@ -208,7 +208,7 @@ class FakeApi(NodeSource):
             node_name="node-1",
             pods=self,
             node=self,
-            link=Link(client=self, names=names or BatchNames()),
+            access=ApiAccess(client=self, names=names or BatchNames()),
             dry_run=dry_run,
         )
         agent.look()

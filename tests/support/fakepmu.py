@@ -4,8 +4,8 @@ import errno
 import os
 from concurrent.futures import Executor, Future
 
-from agent import writer
-from agent.sensors import perf as perf_sensors
+from agent.kernel.sensors import perf as perf_sensors
+from agent.write import writer
 from host import perf
 
 

@@ -5,8 +5,8 @@ import re
 import tempfile
 from pathlib import Path
 
-from agent.metrics import Metrics
-from agent.progress import Progress
+from agent.report.metrics import Metrics
+from agent.report.progress import Progress
 from scheduler.live.metrics import Metrics as SchedulerMetrics
 from slackwater.cli import build_parser
 from tests.support.busynode import FakeApi, Machine

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import agent
 import policies
+from agent.actions.reporter import Reporter
 from agent.config.load import parse
-from agent.engine import Engine
-from agent.node import Node
-from agent.reporter import Reporter
-from agent.restore import restore
-from agent.sources.node import NodeSource
-from agent.status import describe
-from cgroupfs.watch import News, Watcher
+from agent.engine.engine import Engine
+from agent.kernel.node import Node
+from agent.observe.sources.node import NodeSource
+from agent.report.status import describe
+from agent.write.restore import restore
+from cgroupfs.watch import CgroupEvents, Watcher
 from kube.pods import PodSet, parse_pod
 from tests.support.daemon import TIERS
 from tests.support.fakekernel import FakeKernel
@@ -111,7 +111,7 @@ class Rig:
         """Advance the clock and make one pass, by default a full one. Gives the writes."""
         self.now_s += seconds
         before = len(self.kernel.writes)
-        self.engine.run_pass(self.now_s, News())
+        self.engine.run_pass(self.now_s, CgroupEvents())
         self.engine.finish(undo_transient=False)
         return [(path, text.strip()) for path, text in self.kernel.writes[before:]]
 

@@ -7,9 +7,9 @@ from types import ModuleType
 
 import pytest
 
+from agent.config.features import FEATURES
 from agent.config.load import parse
-from agent.config.model import Config
-from agent.features import FEATURES
+from agent.config.model import ConfigFile
 from slackwater.cli import build_parser
 from tests.support.reference import DOCS, pages
 from tests.support.rig import OFFLINE, Rig
@@ -31,7 +31,7 @@ def test_generated_references_are_current():
 
 
 def test_every_config_key_and_feature_is_documented():
-    schema = Config.model_json_schema()
+    schema = ConfigFile.model_json_schema()
     keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
     keys |= {name for feature in FEATURES for name in (feature.name, *feature.aliases)}
     assert sorted(key for key in keys if not re.search(rf"\b{key}\b", CODE_SPANS)) == []
@@ -68,7 +68,7 @@ def test_every_command_shown_parses():
 
 
 def test_every_agent_config_shown_loads_without_a_warning():
-    sections = {field.alias for field in Config.model_fields.values()}
+    sections = {field.alias for field in ConfigFile.model_fields.values()}
     configs = [
         item for item in blocks("json") if sections & set(re.findall(r'"(\w+)":', item[1])[:1])
     ]

@@ -1,0 +1,1 @@
+"""How the kernel is reached: sensors measure, and drivers read and write knobs."""

@@ -1,0 +1,1 @@
+"""What is on the node: its workloads, their readings and their harm."""

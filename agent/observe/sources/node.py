@@ -1,0 +1,77 @@
+"""This node's own object in the API server."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from kube.fields import Fields
+from kube.quantity import parse_quantity
+from policies.api.view import NodeObject
+
+if TYPE_CHECKING:
+    from kube.client import Client
+
+
+class NodeSource:
+    """Without an API server there is no Node, and that much is known from the start."""
+
+    @property
+    def known(self) -> bool:
+        return True
+
+    @property
+    def error(self) -> str | None:
+        return None
+
+    def node(self) -> NodeObject | None:
+        return None
+
+    def close(self) -> None:
+        pass
+
+
+NO_NODE = NodeSource()
+
+
+class ApiNode(NodeSource):
+    def __init__(self, client: "Client", name: str, on_change: Callable[[], None]) -> None:
+        from kube.watch import Watch
+
+        self._watch = Watch(
+            client,
+            "/api/v1/nodes",
+            field_selector=f"metadata.name={name}",
+            parse=parse_node,
+            on_change=on_change,
+        )
+        self._watch.start()
+
+    @property
+    def known(self) -> bool:
+        return self._watch.snapshot() is not None
+
+    @property
+    def error(self) -> str | None:
+        return self._watch.error
+
+    def node(self) -> NodeObject | None:
+        snapshot = self._watch.snapshot()
+        return snapshot.items[0] if snapshot and snapshot.items else None
+
+    def close(self) -> None:
+        self._watch.stop()
+
+
+def parse_node(raw: dict[str, Any]) -> NodeObject:
+    metadata, status = Fields(raw).child("metadata"), Fields(raw).child("status")
+
+    def quantities(key: str) -> dict[str, Fraction]:
+        return {name: parse_quantity(text) for name, text in status.child(key).texts().items()}
+
+    return NodeObject(
+        uid=metadata.text("uid"),
+        labels=metadata.child("labels").texts(),
+        annotations=metadata.child("annotations").texts(),
+        capacity=quantities("capacity"),
+        allocatable=quantities("allocatable"),
+    )

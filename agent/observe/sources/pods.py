@@ -1,0 +1,112 @@
+"""This node's pods, from the API server or from a file."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from agent.observe.filewatch import FileStamp
+from basics.textfile import InputError
+from kube.podfile import read_pod_file
+from kube.pods import PodSet, parse_pod
+
+if TYPE_CHECKING:
+    from kube.client import Client
+
+
+class PodSource(Protocol):
+    name: str
+
+    @property
+    def error(self) -> str | None:
+        """Why the pods may be out of date."""
+
+    def pods(self) -> PodSet | None:
+        """The last known pods: the same object until they change. None: not known yet."""
+
+    def close(self) -> None: ...
+
+
+class NoPods:
+    """A host without Kubernetes."""
+
+    name = "none"
+    error = None
+    _pods = PodSet((), {})
+
+    def pods(self) -> PodSet:
+        return self._pods
+
+    def close(self) -> None:
+        pass
+
+
+class PodFile:
+    """A file that turns bad keeps its last good content. At the start it must be good."""
+
+    def __init__(self, path: Path, node_name: str) -> None:
+        self.name = f"file {path}"
+        self.error: str | None = None
+        self._path = path
+        self._node_name = node_name
+        self._stamp = FileStamp(path)
+        self._pods = self._read()
+
+    def pods(self) -> PodSet:
+        if self._stamp.changed():
+            try:
+                self._pods, self.error = _with_last_good(self._read(), self._pods), None
+            except InputError as error:
+                self.error = f"{error}; keeping the pods read before"
+        return self._pods
+
+    def close(self) -> None:
+        pass
+
+    def _read(self) -> PodSet:
+        found = read_pod_file(self._path)
+        if not self._node_name:
+            return found
+        here = tuple(pod for pod in found.pods if pod.node_name in ("", self._node_name))
+        if found.pods and not here:
+            why = f"{self._path}: none of its pods is on node {self._node_name}; is that the name?"
+            return PodSet((), {**found.rejected, "*": why})
+        return PodSet(here, found.rejected)
+
+
+class ApiPods:
+    def __init__(self, client: "Client", node_name: str, on_change: Callable[[], None]) -> None:
+        from kube.watch import Watch
+
+        self.name = "API server"
+        self._watch = Watch(
+            client,
+            "/api/v1/pods",
+            field_selector=f"spec.nodeName={node_name}",
+            parse=parse_pod,
+            on_change=on_change,
+        )
+        self._snapshot: object = None
+        self._pods: PodSet | None = None
+        self._watch.start()
+
+    @property
+    def error(self) -> str | None:
+        return self._watch.error
+
+    def pods(self) -> PodSet | None:
+        snapshot = self._watch.snapshot()
+        if snapshot is not None and snapshot is not self._snapshot:
+            self._snapshot, self._pods = (
+                snapshot,
+                _with_last_good(PodSet(snapshot.items, snapshot.rejected), self._pods),
+            )
+        return self._pods
+
+    def close(self) -> None:
+        self._watch.stop()
+
+
+def _with_last_good(new: PodSet, old: PodSet | None) -> PodSet:
+    """A pod that can no longer be read is still there, so it stays as last known."""
+    kept = tuple(pod for pod in old.pods if pod.key in new.rejected) if old and new.rejected else ()
+    return PodSet(new.pods + kept, new.rejected)

@@ -1,0 +1,1 @@
+"""What the agent answers when asked: health, `status`, metrics and `doctor`."""

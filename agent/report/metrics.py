@@ -1,0 +1,101 @@
+"""Prometheus metrics, computed when scraped. No label names a pod, so their number is fixed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from agent.engine.engine import Engine
+from agent.report.action_metrics import of_actions
+from agent.report.progress import Progress
+
+
+class Metrics(Collector):
+    def __init__(self, engine: Engine, progress: Progress, version: str) -> None:
+        self._engine, self._progress, self._version = engine, progress, version
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_the_loop()
+        yield from self._of_the_node()
+        yield from self._of_harm()
+        yield from of_actions(self._engine.actions)
+
+    def _of_the_loop(self) -> Iterator[Metric]:
+        engine, progress = self._engine, self._progress
+        info = {(self._version, engine.node.tree.layout.mode, str(engine.dry_run).lower()): 1.0}
+        yield _gauge("info", "The running agent.", info, "version", "cgroups", "dry_run")
+        yield CounterMetricFamily("slackwater_passes", "Passes of the loop.", progress.passes)
+        yield CounterMetricFamily("slackwater_pass_seconds", "Time in passes.", progress.busy_s)
+        for name, text, value in (
+            ("last_pass_timestamp_seconds", "When a pass last ended.", progress.last_pass_time),
+            ("config_rejected", "1 while the config file is refused.", progress.config_rejected),
+            (
+                "source_up",
+                "1 while the pods are known and current.",
+                engine.pods is not None and not engine.source_error,
+            ),
+            ("held_values", "Values that restore would undo.", len(engine.journal.entries)),
+        ):
+            yield _gauge(name, text, {(): float(value)})
+        writes = CounterMetricFamily(
+            "slackwater_writes", "Changes made to the node.", labels=("feature", "kind")
+        )
+        for labels, count in engine.reporter.writes.items():
+            writes.add_metric(labels, 0 if engine.dry_run else count)
+        yield writes
+
+    def _of_the_node(self) -> Iterator[Metric]:
+        engine = self._engine
+        offline = sum(workload.offline for workload in engine.inventory.workloads)
+        counts: dict[tuple[str, ...], float] = {
+            ("offline",): offline,
+            ("online",): len(engine.inventory.workloads) - offline,
+        }
+        yield _gauge("workloads", "Workloads that have a cgroup.", counts, "class")
+        problems = Counter(problem.feature for problem in engine.reporter.open_problems())
+        counts = {(name,): problems[name] for name in (*engine.runners, *problems)}
+        yield _gauge("problems", "Lasting faults.", counts, "feature")
+        support: dict[tuple[str, ...], float] = {}
+        weak: dict[tuple[str, ...], float] = {}
+        figures: dict[tuple[str, ...], float] = {}
+        for name, runner in engine.runners.items():
+            if runner.support:
+                support[name, runner.support.level] = 1
+                weak[(name,)] = sum(pairing.present for pairing in runner.support.weak_pairings)
+            for figure, value in runner.decision.figures.items() if runner.decision else ():
+                figures[name, figure] = value
+        yield _gauge("feature", "Enabled features.", support, "feature", "support")
+        yield _gauge("weak_pairings", "Weak pairings now on the node.", weak, "feature")
+        yield _gauge("loop", "A loop's inputs and decisions.", figures, "feature", "figure")
+
+    def _of_harm(self) -> Iterator[Metric]:
+        ratios = defaultdict(list)
+        for waits in self._engine.harm.latest.waits.values():
+            for resource, wait in waits.items():
+                ratios[resource].append(wait.percent / 100)
+        for name, text, combine in (
+            ("max", "The longest that an online workload waits, as a share of the time.", max),
+            ("mean", "The same, as the mean over the online workloads.", _mean),
+        ):
+            values = {(resource,): round(combine(each), 4) for resource, each in ratios.items()}
+            yield _gauge(f"online_wait_{name}_ratio", text, values, "resource")
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)
+
+
+def _gauge(name: str, text: str, values: Mapping[Any, float], *labels: str) -> Metric:
+    gauge = GaugeMetricFamily(f"slackwater_{name}", text, labels=labels)
+    for label_values, value in values.items():
+        gauge.add_metric(label_values, value)
+    return gauge

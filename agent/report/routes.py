@@ -1,0 +1,81 @@
+"""/healthz, /readyz, /metrics and /status."""
+
+import json
+import time
+from collections.abc import Callable
+
+from agent.config.options import Options
+from agent.engine.engine import Engine
+from agent.report import status
+from agent.report.metrics import Metrics
+from agent.report.progress import STALL_S, Progress
+from basics.listener import Listener, Reply
+
+LOCK_WAIT_S = 5
+
+
+class Routes:
+    def __init__(self, engine: Engine, progress: Progress, version: str) -> None:
+        self._engine, self._progress, self._version = engine, progress, version
+        self._metrics = Metrics(engine, progress, version)
+
+    def healthz(self) -> Reply:
+        """Fails only where a restart could help."""
+        return _verdict(self._why_unhealthy())
+
+    def readyz(self) -> Reply:
+        return _verdict(self._why_unready())
+
+    def metrics(self) -> Reply:
+        return self._between_passes(
+            self._metrics.render, "text/plain; version=0.0.4; charset=utf-8"
+        )
+
+    def status(self) -> Reply:
+        def render() -> bytes:
+            head = {
+                "version": self._version,
+                "healthy": self._why_unhealthy() is None,
+                "ready": self._why_unready() is None,
+                "passes": self._progress.passes,
+            }
+            return json.dumps(head | status.describe(self._engine)).encode()
+
+        return self._between_passes(render, "application/json")
+
+    def _why_unhealthy(self) -> str | None:
+        stalled = self._progress.stalled(time.monotonic())
+        return f"the loop has made no pass for over {STALL_S} s" if stalled else None
+
+    def _why_unready(self) -> str | None:
+        if not self._progress.passes or not self._engine.synced:
+            return f"the pods are not known yet: {self._engine.source_error or 'starting'}"
+        return self._why_unhealthy() or self._engine.blocker
+
+    def _between_passes(self, render: Callable[[], bytes], content_type: str) -> Reply:
+        if not self._progress.lock.acquire(timeout=LOCK_WAIT_S):
+            return Reply(503, b"the loop is stuck in a pass\n")
+        try:
+            return Reply(200, render(), content_type)
+        finally:
+            self._progress.lock.release()
+
+
+def _verdict(fault: str | None) -> Reply:
+    return Reply(200, b"ok\n") if fault is None else Reply(503, f"{fault}\n".encode())
+
+
+def serve(options: Options, engine: Engine, progress: Progress) -> str:
+    """Start listening. Returns the address, which tells the port if 0 was asked for."""
+    routes = Routes(engine, progress, options.version)
+    listener = Listener(
+        options.listen,
+        {
+            "/healthz": routes.healthz,
+            "/readyz": routes.readyz,
+            "/metrics": routes.metrics,
+            "/status": routes.status,
+        },
+    )
+    listener.start()
+    return listener.address

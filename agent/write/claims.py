@@ -1,0 +1,51 @@
+"""One wanted value per knob, however many policies want it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from cgroupfs.knobs import CPU_BURST_US, CPU_QUOTA_US, Target
+from policies.api.policy import Want
+from policies.api.view import Readings
+
+
+class Claim(NamedTuple):
+    feature: str
+    want: Want
+
+
+def merge(wants: Mapping[str, Iterable[Want]], readings: Readings) -> dict[Target, Claim]:
+    """The knob's own rule picks the value. Among equals the earlier feature gives the reason."""
+    claims: dict[Target, Claim] = {}
+    for feature, feature_wants in wants.items():
+        for want in feature_wants:
+            claim = Claim(feature, want)
+            rival = claims.get(want.target)
+            claims[want.target] = claim if rival is None else _settle(rival, claim)
+    for target in [target for target in claims if target.knob is CPU_QUOTA_US]:
+        _keep_burst_within_quota(claims, target, readings)
+    return claims
+
+
+def entangled(wants: Iterable[Want]) -> set[Target]:
+    """The targets whose claims these wants can have a say in, or draw on."""
+    targets = {want.target for want in wants}
+    places = [t.place for t in targets if t.knob is CPU_QUOTA_US or t.knob is CPU_BURST_US]
+    return targets.union(Target(k, place) for place in places for k in (CPU_QUOTA_US, CPU_BURST_US))
+
+
+def _keep_burst_within_quota(
+    claims: dict[Target, Claim], quota: Target, readings: Readings
+) -> None:
+    """The kernel refuses a quota below the burst, whoever set that burst."""
+    target, (feature, cause) = Target(CPU_BURST_US, quota.place), claims[quota]
+    burst = claims[target].want.value if target in claims else readings.original(target)
+    if isinstance(burst, int) and burst > int(cause.value):
+        reason = "a burst may not exceed the quota"
+        claims[target] = Claim(feature, replace(cause, target=target, reason=reason))
+
+
+def _settle(first: Claim, second: Claim) -> Claim:
+    value = first.want.target.knob.merge([first.want.value, second.want.value])
+    winner = first if value == first.want.value else second
+    return Claim(winner.feature, replace(winner.want, value=value))

@@ -1,0 +1,81 @@
+"""What runs on the node, in one shape for pods, systemd units and plain cgroups."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from typing import Literal
+
+from cgroupfs.kubelet import Qos
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container:
+    name: str
+    role: Literal["init", "sidecar", "regular", "ephemeral"] = "regular"
+    cgroup: str | None = None
+    """None: not running, or the pod's status does not name it yet."""
+    requests: Mapping[str, Fraction] = field(default_factory=dict)
+    limits: Mapping[str, Fraction] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Workload:
+    """Only workloads whose cgroup exists reach a policy."""
+
+    kind: Literal["pod", "unit", "cgroup"] = "pod"
+    namespace: str = ""
+    name: str
+    uid: str = ""
+    offline: bool
+    class_reason: str = ""
+    cgroup: str
+    descendants: tuple[str, ...] = ()
+    """Every cgroup below, parents first: containers, the sandbox, and what they nest."""
+    offline_parent: bool = False
+    """Its parent cgroup exists to hold offline work, and may be marked as a whole."""
+    qos: Qos | None = None
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    containers: tuple[Container, ...] = ()
+    """A unit or plain cgroup is its own only container."""
+    requests: Mapping[str, Fraction] = field(default_factory=dict)
+    host_network: bool = True
+    addresses: tuple[str, ...] = ()
+    priority: int = 0
+    priority_class: str = ""
+    static: bool = False
+    terminating: bool = False
+    grace_s: int = 30
+    started_at: float | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def parent(self) -> str:
+        return self.cgroup.rpartition("/")[0]
+
+    @property
+    def subtree(self) -> tuple[str, ...]:
+        return (self.cgroup, *self.descendants)
+
+    @cached_property
+    def container_groups(self) -> tuple[str, ...]:
+        """A pod's children, named in its status or not, the sandbox too; or a unit itself."""
+        if self.kind != "pod":
+            return (self.cgroup,)
+        return tuple(g for g in self.descendants if g.rpartition("/")[0] == self.cgroup)
+
+    def within(self, group: str) -> tuple[str, ...]:
+        """One of its cgroups, and those below that."""
+        return (group, *(g for g in self.descendants if g.startswith(f"{group}/")))
+
+
+def of_class(workloads: Iterable[Workload], *classes: Qos) -> list[Workload]:
+    return [workload for workload in workloads if workload.qos in classes]
+
+
+def requested_shares(workloads: Iterable[Workload]) -> int:
+    return int(sum(workload.requests.get("cpu", 0) for workload in workloads) * 1024)

@@ -1,0 +1,1 @@
+"""The features that act on cache, memory bandwidth and performance counters."""

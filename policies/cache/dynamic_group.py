@@ -1,0 +1,114 @@
+"""The dynamic group's shares follow the cache miss rates of online work."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from policies.api.policy import Problem
+from policies.api.view import NodeView
+from policies.api.workload import Workload
+from policies.cache.settings import DynCache, Percents
+from policies.readings.perf import MISSES, Ratio, Window, count
+from policies.readings.usage import CPU_USED_US
+
+CUT_AT_PERCENT, HOLD_AT_PERCENT = 20, 10
+CUT, RAISE = -50, 5
+
+# Work that barely runs always finds the cache cold, whatever its neighbours do. Counting it would
+# pin the group at its lowest, and cost four descriptors a CPU.
+BUSY_MILLICORES = 20
+BUSY_FOR_S = 60
+
+
+class Activity(NamedTuple):
+    at_s: float
+    used_us: int | None
+    millicores: float | None
+    """None: seen for the first time."""
+    busy_until_s: float
+
+
+@dataclass(frozen=True)
+class Watermarks:
+    cache_percent: int
+    bandwidth_percent: int
+    reason: str = "starts at the low shares"
+    worst_miss_percent: int | None = None
+    activity: Mapping[str, Activity] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+
+    @classmethod
+    def lowest(cls, settings: DynCache) -> "Watermarks":
+        return cls(settings.l3_percent.low, settings.mem_band_percent.low)
+
+
+def miss_percent(ratios: Iterable[Ratio]) -> int:
+    return max(int(100 * misses / (1 + references)) for misses, references in ratios)
+
+
+def adjust(view: NodeView, settings: DynCache, old: Watermarks) -> Watermarks:
+    """One round. Any suffering workload cuts; a rise needs word from every busy one."""
+    activity = {w.cgroup: _observe(view, w, old.activity.get(w.cgroup)) for w in view.online}
+    busy = [w for w in view.online if activity[w.cgroup].busy_until_s > view.now_s]
+    busy.sort(key=lambda w: -(activity[w.cgroup].millicores or 0))
+    window = count(view, MISSES, (w.cgroup for w in busy))
+    rates = {
+        w.key: miss_percent(window.ratios[w.cgroup]) for w in busy if w.cgroup in window.ratios
+    }
+    unknown = [w.key for w in busy if w.key not in rates]
+    unknown += [w.key for w in view.online if activity[w.cgroup].millicores is None]
+    step, reason = _verdict(rates, unknown)
+    return Watermarks(
+        _within(old.cache_percent + step, settings.l3_percent),
+        _within(old.bandwidth_percent + step, settings.mem_band_percent),
+        reason,
+        max(rates.values(), default=None),
+        activity,
+        _problems(window, busy),
+    )
+
+
+def rest(view: NodeView, settings: DynCache, old: Watermarks, reason: str) -> Watermarks:
+    """Stop counting. What was learnt goes stale, so the next user starts from the low shares."""
+    if old.activity:
+        count(view, MISSES, ())
+    return replace(Watermarks.lowest(settings), reason=reason)
+
+
+def _verdict(rates: Mapping[str, int], unknown: list[str]) -> tuple[int, str]:
+    worst = max(rates, key=rates.__getitem__, default=None)
+    if worst is not None and rates[worst] >= HOLD_AT_PERCENT:
+        cut = rates[worst] >= CUT_AT_PERCENT
+        why = f"{worst} misses the cache {rates[worst]}% of the time"
+        return (CUT, f"cut: {why}") if cut else (0, f"held: {why}")
+    if unknown:
+        return 0, f"held: no miss rate for {unknown[0]}"
+    return RAISE, f"online miss rates are below {HOLD_AT_PERCENT}%"
+
+
+def _observe(view: NodeView, workload: Workload, old: Activity | None) -> Activity:
+    used_us = view.readings.measure(CPU_USED_US, workload.cgroup)
+    if old is None or view.now_s <= old.at_s:
+        return old or Activity(view.now_s, used_us, None, 0)
+    if used_us is None or old.used_us is None or used_us < old.used_us:
+        millicores = float(BUSY_MILLICORES)  # Unknown is not idle.
+    else:
+        millicores = (used_us - old.used_us) / (view.now_s - old.at_s) / 1000
+    until_s = view.now_s + BUSY_FOR_S if millicores >= BUSY_MILLICORES else old.busy_until_s
+    return Activity(view.now_s, used_us, millicores, until_s)
+
+
+def _within(percent: int, bounds: Percents) -> int:
+    return min(max(percent, bounds.low), bounds.high)
+
+
+def _problems(window: Window, busy: Iterable[Workload]) -> tuple[Problem, ...]:
+    return tuple(
+        Problem(
+            f"cache misses cannot be counted, so the dynamic group cannot grow: {fault}",
+            workload,
+            "NotMeasured",
+        )
+        for workload in busy
+        if (fault := window.faults.get(workload.cgroup))
+    )

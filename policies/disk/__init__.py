@@ -1,0 +1,1 @@
+"""The features that share and limit disks."""

@@ -1,0 +1,1 @@
+"""The features that take offline work away."""

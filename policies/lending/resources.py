@@ -1,0 +1,155 @@
+"""Turn batch requests and limits into cgroup settings, which the kubelet does not do."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, MIN_QUOTA_US, Target
+from cgroupfs.spelling import MAX_SHARES, MIN_SHARES
+from policies.api.actions import BatchNames
+from policies.api.policy import Decision, Policy, Problem, Support, Want
+from policies.api.view import NodeView
+from policies.api.workload import Container, Workload
+
+MAX_QUOTA_US = 2**44 - 1  # The kernel refuses more.
+MAX_MEMORY_BYTES = 2**62
+LEAST_MEMORY_BYTES = 4 << 20  # With less, the runtime cannot even start a container.
+# The API server stores 2000m as 2, so CPUs that were written for millicores show only in how small
+# the number is. Few containers ask for less than this on purpose.
+LEAST_LIKELY_MILLICORES = {"request": 10, "limit": 50}
+
+Amount = Callable[[Container], int]
+
+
+class BatchLimits(Policy[None, None]):
+    def probe(self, view: NodeView) -> Support:
+        missing = [
+            name
+            for name, knob in (("cpu", CPU_QUOTA_US), ("memory", MEMORY_MAX))
+            if not view.supports(knob)
+        ]
+        if not missing:
+            return Support("native", "batch resources become CPU weights, quotas and memory limits")
+        return Support(
+            "unavailable" if len(missing) == 2 else "fallback",
+            f"no cgroup has a {' or '.join(missing)} limit, so batch pods get none",
+            "mount the controller (v1), or add it to cgroup.subtree_control (v2)",
+        )
+
+    def decide(self, view: NodeView, state: None) -> Decision:
+        names = view.context.names
+        pods = [pod for pod in view.workloads if _names_any(pod, names)]
+        wants = [want for pod in pods for want in _Pod(view, pod).wants()]
+        problems = [
+            Problem(message, pod, "BadBatchQuantity")
+            for pod in pods
+            for container in pod.containers
+            for message in _faults(container, names)
+        ]
+        return Decision(wants, problems, f"{len(pods)} pods are held to their batch resources")
+
+
+def _names_any(pod: Workload, names: BatchNames) -> bool:
+    return any(c.requests.get(name) or c.limits.get(name) for c in pod.containers for name in names)
+
+
+def _faults(container: Container, names: BatchNames) -> Iterator[str]:
+    """Kubernetes accepts these for a kubernetes.io name, and they never mean what was intended."""
+    for kind, amounts in (("request", container.requests), ("limit", container.limits)):
+        cpu = amounts.get(names.cpu, 0)
+        if cpu != int(cpu) or 0 < cpu < LEAST_LIKELY_MILLICORES[kind]:
+            yield (
+                f"container {container.name}: the {names.cpu} {kind} {float(cpu):g} counts as "
+                f"{math.ceil(cpu)}m of a CPU, because the unit is already millicores; "
+                f"for {float(cpu):g} CPUs write {math.ceil(cpu * 1000)}"
+            )
+        memory = amounts.get(names.memory, 0)
+        if 0 < memory < LEAST_MEMORY_BYTES:
+            instead = ", and 4Mi is used instead" if kind == "limit" else ""
+            yield (
+                f"container {container.name}: the {names.memory} {kind} is {float(memory):g} "
+                f"bytes{instead}; write a unit, as in 512Mi"
+            )
+
+
+class _Pod:
+    def __init__(self, view: NodeView, pod: Workload) -> None:
+        self._view, self._pod, self._names = view, pod, view.context.names
+        self._containers = [each for each in pod.containers if each.role != "ephemeral"]
+
+    def wants(self) -> Iterator[Want]:
+        """The pod's cgroup first: it binds each container before the pod's status names it."""
+        cpu, memory = self._names
+        if any(each.requests.get(cpu) for each in self._containers):
+            yield from self._weight(self._pod.cgroup, _total(self._containers, self._cpu_request))
+        if millicores := self._pod_limit(cpu, self._cpu_limit):
+            if self._view.cgroup_versions.get("cpu") == 1:
+                # v1 refuses to start a container whose own quota is above its pod's.
+                native = (math.ceil(c.limits.get("cpu", 0) * 1000) for c in self._containers)
+                millicores = max(millicores, *native)
+            yield from self._quota(self._pod.cgroup, millicores)
+        if size := self._pod_limit(memory, self._memory_limit):
+            yield from self._memory(self._pod.cgroup, size)
+        for each in self._containers:
+            if each.cgroup and each.requests.get(cpu):
+                yield from self._weight(each.cgroup, self._cpu_request(each))
+            if each.cgroup and each.limits.get(cpu):
+                yield from self._quota(each.cgroup, self._cpu_limit(each))
+            if each.cgroup and each.limits.get(memory):
+                yield from self._memory(each.cgroup, self._memory_limit(each))
+
+    def _cpu_request(self, container: Container) -> int:
+        requests = container.requests
+        return math.ceil(requests.get(self._names.cpu, 0) + requests.get("cpu", 0) * 1000)
+
+    def _cpu_limit(self, container: Container) -> int:
+        limits = container.limits
+        return _least(math.ceil(limits.get(self._names.cpu, 0)), int(limits.get("cpu", 0) * 1000))
+
+    def _memory_limit(self, container: Container) -> int:
+        batch = math.ceil(container.limits.get(self._names.memory, 0))
+        native = math.ceil(container.limits.get("memory", 0))
+        return _least(batch and max(batch, LEAST_MEMORY_BYTES), native)
+
+    def _pod_limit(self, name: str, limit: Amount) -> int:
+        """0: none. One unlimited container means an unlimited pod."""
+        declared = any(each.limits.get(name) for each in self._containers)
+        bounded = declared and all(map(limit, self._containers))
+        return _total(self._containers, limit) if bounded else 0
+
+    def _weight(self, group: str, millicores: int) -> Iterator[Want]:
+        shares = min(max(millicores * 1024 // 1000, MIN_SHARES), MAX_SHARES)
+        if self._view.has(CPU_WEIGHT, group):
+            reason = f"requests {millicores}m of batch CPU"
+            yield Want(Target(CPU_WEIGHT, group), shares, reason, self._pod)
+
+    def _quota(self, group: str, millicores: int) -> Iterator[Want]:
+        period_us = self._view.readings.value(Target(CPU_PERIOD_US, group))
+        if isinstance(period_us, int):
+            quota_us = min(max(millicores * period_us // 1000, MIN_QUOTA_US), MAX_QUOTA_US)
+            reason = f"limited to {millicores}m of batch CPU"
+            yield self._at_most(Target(CPU_QUOTA_US, group), quota_us, reason)
+
+    def _memory(self, group: str, size: int) -> Iterator[Want]:
+        if self._view.has(MEMORY_MAX, group):
+            reason = f"limited to {size / 2**20:.0f} MiB of batch memory"
+            yield self._at_most(Target(MEMORY_MAX, group), min(size, MAX_MEMORY_BYTES), reason)
+
+    def _at_most(self, target: Target, value: int, reason: str) -> Want:
+        """A limit that someone else set, such as a pod-level one, is never raised."""
+        original = self._view.readings.original(target)
+        lowest = min(value, original) if isinstance(original, int) else value
+        return Want(target, lowest, reason, self._pod)
+
+
+def _least(*limits: int) -> int:
+    return min(filter(None, limits), default=0)
+
+
+def _total(containers: Sequence[Container], amount: Amount) -> int:
+    """As Kubernetes sums: an init container runs beside the sidecars before it, then makes way."""
+    running = peak = 0
+    for container in containers:
+        peak = max(peak, running + amount(container))
+        if container.role != "init":
+            running += amount(container)
+    return peak

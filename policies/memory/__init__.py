@@ -1,0 +1,1 @@
+"""The features that budget and protect memory."""

@@ -1,0 +1,1 @@
+"""`preemption.net`: online traffic goes first."""

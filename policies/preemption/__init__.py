@@ -1,0 +1,1 @@
+"""`preemption.cpu` and `preemption.memory`: online work goes first."""

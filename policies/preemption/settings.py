@@ -1,0 +1,12 @@
+from typing import Literal
+
+from pydantic import Field
+
+from policies.api.settings import Section
+
+
+class Preemption(Section):
+    resource: tuple[Literal["cpu", "memory", "net"], ...] = Field(("cpu", "memory"), min_length=1)
+    """The resources in which online work goes first."""
+    raise_online_best_effort: bool = True
+    """Raise the CPU weight of online BestEffort pods while offline ones share their tier."""

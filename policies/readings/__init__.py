@@ -1,0 +1,1 @@
+"""What can be measured, and the figures that several features derive from it."""

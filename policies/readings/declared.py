@@ -1,0 +1,46 @@
+"""What the kubelet would write for the pods as they are declared now.
+
+A file that holds such a value holds the kubelet's, even if the agent last wrote the very same
+number. That is no rare chance: a doubled limit equals a doubled quota, and when an offline pod
+leaves its tier, the kubelet's new weight is the one that the agent had worked out.
+"""
+
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+
+from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, CPU_WEIGHT, MIN_QUOTA_US, Target
+from cgroupfs.kubelet import tier_of
+from cgroupfs.spelling import MIN_SHARES
+from policies.api.view import NodeView
+from policies.api.workload import of_class, requested_shares
+
+
+def declared(
+    view: NodeView, targets: Iterable[Target], *, tiers: bool
+) -> Iterator[tuple[Target, int]]:
+    """For those of the targets of which it can be told. `tiers`: the view has every pod."""
+    quotas = set()
+    for target in targets:
+        if target.knob is CPU_QUOTA_US:
+            quotas.add(target.place)
+        elif tiers and target.knob is CPU_WEIGHT and tier_of(target.place) == "Burstable":
+            yield target, max(requested_shares(of_class(view.workloads, "Burstable")), MIN_SHARES)
+    for pod in view.workloads if quotas else ():
+        running = [each for each in pod.containers if each.role in ("regular", "sidecar")]
+        limits = [(each.cgroup, each.limits.get("cpu", 0)) for each in running]
+        if all(cpus for _, cpus in limits):
+            limits.append((pod.cgroup, sum(cpus for _, cpus in limits)))
+        for group, cpus in limits:
+            if group and cpus and group in quotas:
+                yield from _raised_quota(view, group, cpus)
+
+
+def _raised_quota(view: NodeView, group: str, cpus: Fraction | int) -> Iterator[tuple[Target, int]]:
+    """Only a rise counts: a cap of ours may equal the limit of a pod that an operator gave more."""
+    target = Target(CPU_QUOTA_US, group)
+    period_us = view.readings.value(Target(CPU_PERIOD_US, group))
+    original_us = view.readings.original(target)
+    if isinstance(period_us, int) and isinstance(original_us, int):
+        quota_us = max(int(cpus * period_us), MIN_QUOTA_US)
+        if quota_us > original_us:
+            yield target, quota_us

@@ -1,1 +1,0 @@
-"""The config sections of the features, with Rubik's names, defaults and ranges."""

@@ -1,8 +1,0 @@
-from typing import Literal
-
-from policies.settings.base import Section
-
-
-class DynMemory(Section):
-    policy: Literal["fssr"] = "fssr"
-    """Fast suppression, slow recovery: the only policy."""
