@@ -1,1 +1,1 @@
-"""The few Kubernetes API calls that slackwater makes, over raw JSON."""
+"""Talking to Kubernetes: `api` has the verbs, `watch` follows objects, `fields` reads them."""

@@ -13,10 +13,8 @@ import urllib3
 
 from basics.textfile import InputError
 from kube.credentials import Credentials, find_credentials
-from kube.errors import ApiError, action, connection_failure, refusal
-from kube.transport import open_pool
-
-__all__ = ["ApiError", "Client", "Stream", "connect"]
+from kube.errors import NoAnswerError, action, refusal
+from kube.transport import connection_failure, open_pool
 
 Query = Mapping[str, str | int]
 
@@ -61,7 +59,7 @@ class Client:
         payload = None if body is None else (content_type, json.dumps(body).encode())
         answer = _parse(self._read(self._open(method, path, query or {}, payload, timeout_s)))
         if not isinstance(answer, dict):
-            raise ApiError(f"{self.server} did not answer with JSON; is it an API server?")
+            raise NoAnswerError(f"{self.server} did not answer with JSON; is it an API server?")
         return answer
 
     def stream(self, path: str, *, query: Query, timeout_s: float) -> "Stream":
@@ -178,7 +176,7 @@ def split_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
         *lines, pending = (pending + chunk).split(b"\n")
         yield from (line for line in lines if line.strip())
         if len(pending) > _MAX_LINE_BYTES:
-            raise ApiError(f"the API server sent an event of over {_MAX_LINE_BYTES >> 20} MiB")
+            raise NoAnswerError(f"the API server sent an event of over {_MAX_LINE_BYTES >> 20} MiB")
 
 
 def _parse(data: bytes) -> Any:

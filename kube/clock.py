@@ -2,17 +2,18 @@
 
 import time
 
-from kube.client import ApiError, Client
-from kube.fields import Fields, timestamp
-
-_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+from kube.api import Api
+from kube.client import Client
+from kube.errors import ForbiddenError, NotFoundError
+from kube.fields import timestamp
+from kube.resources import SELF_REVIEWS
 
 
 class ServerClock:
     """Good to a second. Before Kubernetes 1.28 it keeps this machine's time."""
 
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self._api = Api(client)
         self._offset = time.time() - time.monotonic()
 
     def now(self) -> float:
@@ -22,11 +23,9 @@ class ServerClock:
         """Any account may ask who it is. That stores nothing, and the answer is stamped."""
         before = self.now()
         try:
-            review = Fields(self._client.request("POST", _REVIEWS, body={}))
-        except ApiError as error:
-            if error.status in (403, 404):
-                return
-            raise
+            review = self._api.create(SELF_REVIEWS, "", {})
+        except (ForbiddenError, NotFoundError):
+            return
         stamp = timestamp(review.child("metadata"), "creationTimestamp")
         # The stamp is cut to the second. A clock that could have made it is left alone.
         if stamp is not None and not before - 1 <= stamp <= self.now():

@@ -3,26 +3,77 @@
 The same fault always gives the same text, so that a lasting one can be logged once.
 """
 
-import ssl
-from collections.abc import Iterator
 from typing import Any
-
-import urllib3
 
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 _MAX_DETAIL = 500
 
 
 class ApiError(Exception):
-    """`status` is the HTTP status, or None if no usable answer came."""
+    """Tell failures apart by the subclasses. `status` is the HTTP status, if there was one."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
 
 
-class ApiTimeoutError(ApiError):
+class NoAnswerError(ApiError):
+    """No usable answer came, so a write may or may not have happened."""
+
+
+class ApiTimeoutError(NoAnswerError):
     """The server said nothing for too long."""
+
+
+class NotLeaderError(ApiError):
+    """The write was not sent, because another instance may lead by now."""
+
+
+class UnauthorizedError(ApiError):
+    """The server does not accept our token or certificate."""
+
+
+class ForbiddenError(ApiError):
+    """A role is lacking, or admission refused."""
+
+
+class NamespaceTerminatingError(ForbiddenError):
+    """Nothing more may be created there."""
+
+
+class NotFoundError(ApiError):
+    """There is no such object, namespace or resource."""
+
+
+class ConflictError(ApiError):
+    """The object exists already, or is not the version or UID that was meant."""
+
+
+class ExpiredError(ApiError):
+    """The server has forgotten the version that a list or watch goes on from."""
+
+
+class TooManyRequestsError(ApiError):
+    """The server is busy, or a disruption budget forbids an eviction."""
+
+
+class ServerError(ApiError):
+    """Any 5xx. A write may or may not have happened."""
+
+
+class GatewayTimeoutError(ServerError):
+    """The server gave up, or has yet to reach the version that was asked for."""
+
+
+_BY_STATUS: dict[int, type[ApiError]] = {
+    401: UnauthorizedError,
+    403: ForbiddenError,
+    404: NotFoundError,
+    409: ConflictError,
+    410: ExpiredError,
+    429: TooManyRequestsError,
+    504: GatewayTimeoutError,
+}
 
 
 def action(method: str, path: str, *, watch: bool) -> tuple[str, str]:
@@ -48,30 +99,7 @@ def refusal(server: str, verb: str, resource: str, status: int, answer: Any) -> 
         message += (
             f'; grant this account the verb "{verb}" on "{resource}" in a ClusterRole bound to it'
         )
-    return ApiError(message, status)
-
-
-def connection_failure(server: str, error: BaseException) -> ApiError:
-    causes = list(_causes(error))
-    for cause in causes:
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return ApiError(
-                f"cannot trust the API server at {server}: {cause.verify_message.rstrip('.')}; "
-                "check the server's address and the certificate authority"
-            )
-        if isinstance(cause, ssl.SSLError):
-            return ApiError(f"TLS with the API server at {server} failed: {cause.reason}")
-        if isinstance(cause, TimeoutError):
-            return ApiTimeoutError(f"the API server at {server} did not answer in time")
-        if isinstance(cause, OSError) and cause.strerror:
-            return ApiError(f"cannot reach the API server at {server}: {cause.strerror}")
-    if isinstance(error, urllib3.exceptions.ProtocolError):
-        return ApiError(f"the connection to the API server at {server} was cut")
-    return ApiError(f"cannot reach the API server at {server}: {causes[-1]}")
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        wrapped = (each for each in error.args if isinstance(each, BaseException))
-        error = error.__cause__ or next(wrapped, None)
+    match answer:
+        case {"details": {"causes": [{"reason": "NamespaceTerminating"}, *_]}}:
+            return NamespaceTerminatingError(message, status)
+    return _BY_STATUS.get(status, ServerError if status >= 500 else ApiError)(message, status)

@@ -1,17 +1,24 @@
 """Kubernetes events, sent in the background so that the caller never waits for the server."""
 
+import contextlib
 import os
 import threading
 import time
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
+from kube import errors
+from kube.api import Api
 from kube.backoff import backoff_s
-from kube.client import ApiError, Client
+from kube.client import Client
+from kube.resources import EVENTS
 
 MAX_MESSAGE_BYTES = 1024  # What events.k8s.io allows in a note.
+
+_TRANSIENT = (errors.NoAnswerError, errors.TooManyRequestsError, errors.ServerError)
+# An earlier attempt did arrive, or the namespace is gone or going, and its pods with it.
+_HARMLESS = (errors.ConflictError, errors.NotFoundError, errors.NamespaceTerminatingError)
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class EventRecorder:
         limits: Limits = Limits(),
     ) -> None:
         self.error: str | None = None
-        self._client = client
+        self._api = Api(client)
         self._component = component
         self._host = host
         self._limits = limits
@@ -120,26 +127,19 @@ class EventRecorder:
             return self._queue.popleft() if self._queue else None
 
     def _send(self, event: dict[str, Any]) -> None:
-        namespace = quote(event["metadata"]["namespace"], safe="", errors="replace")
         for attempt in range(1, self._limits.attempts + 1):
             try:
-                self._client.request("POST", f"/api/v1/namespaces/{namespace}/events", body=event)
-            except ApiError as error:
-                transient = error.status is None or error.status == 429 or error.status >= 500
-                if transient and attempt < self._limits.attempts:
-                    first_s = self._limits.first_retry_s
-                    self._closing.wait(backoff_s(attempt, first_s=first_s, longest_s=30))
-                    continue
-                if not _is_harmless(error):
+                with contextlib.suppress(*_HARMLESS):
+                    self._api.create(EVENTS, event["metadata"]["namespace"], event)
+            except errors.ApiError as error:
+                if not isinstance(error, _TRANSIENT) or attempt == self._limits.attempts:
                     self.error = str(error)
                     return
-            self.error = None
-            return
-
-
-def _is_harmless(error: ApiError) -> bool:
-    """An earlier attempt did arrive, or the namespace is gone or going, and its pods with it."""
-    return error.status in (404, 409) or (error.status == 403 and "being terminated" in str(error))
+                first_s = self._limits.first_retry_s
+                self._closing.wait(backoff_s(attempt, first_s=first_s, longest_s=30))
+            else:
+                self.error = None
+                return
 
 
 def _shorten(message: str) -> str:

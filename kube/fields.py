@@ -1,9 +1,17 @@
 """Typed access to an API object's JSON, with errors that name the field."""
 
 from datetime import UTC, datetime
+from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
+from kube.quantity import parse_quantity
+
+Json = dict[str, Any]
+
 _KINDS: dict[type, str] = {dict: "a map", list: "a list"}
+# The pods of a job ask for the same, and each is read again at every change of its status.
+_quantity = lru_cache(maxsize=1024)(parse_quantity)
 
 
 class BadField(ValueError):  # noqa: N818
@@ -55,6 +63,18 @@ class Fields:
         """This whole map as text to text, as for labels."""
         return {str(key): self.text(key) for key in self._values}
 
+    def quantities(self) -> dict[str, Fraction]:
+        """This whole map as amounts of resources, in base units."""
+        amounts = {}
+        for name, text in self.texts().items():
+            try:
+                amounts[name] = _quantity(text)
+            except ValueError as error:
+                raise self.bad(name, str(error)) from error
+            if amounts[name].numerator < 0:
+                raise self.bad(name, f"{text!r} is negative")
+        return amounts
+
     def flag(self, key: str) -> bool:
         text = self.text(key).lower()
         if text not in ("", "true", "false"):
@@ -88,6 +108,11 @@ def timestamp(parent: Fields, key: str) -> float | None:
     except ValueError as error:
         raise parent.bad(key, f"{text[:40]!r} is not an RFC 3339 time") from error
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def micro_time() -> str:
+    """Now, as a Lease spells it."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def object_key(raw: Any, *, default_namespace: str = "") -> str | None:

@@ -4,16 +4,12 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
-from typing import Any
-from urllib.parse import quote
 
-from kube.client import ApiError, Client
-from kube.fields import Fields
-
-
-def leases_path(namespace: str) -> str:
-    return f"/apis/coordination.k8s.io/v1/namespaces/{quote(namespace, safe='')}/leases"
+from kube.api import Api
+from kube.client import Client
+from kube.errors import ApiError, ConflictError
+from kube.fields import Fields, micro_time
+from kube.resources import LEASES, ObjectRef
 
 
 class Election:
@@ -32,9 +28,8 @@ class Election:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.holder = ""
-        self._client = client
-        self._collection = leases_path(namespace)
-        self._name = name
+        self._api = Api(client, timeout_s=deadline_s / 2)
+        self._lease = ObjectRef(LEASES, namespace, name)
         self._identity = identity
         self._duration_s = math.ceil(duration_s)
         self._deadline_s = deadline_s
@@ -55,17 +50,13 @@ class Election:
         started = self._clock()
         if self.lost:
             return
-        lease = self._read()
-        if lease is not None and self._held_by_another(Fields(lease)):
+        lease = self._api.get(self._lease)
+        if lease is not None and self._held_by_another(lease):
             if self._until is not None:
                 self._until = -math.inf
             return
-        try:
+        with contextlib.suppress(ConflictError):  # Another candidate was quicker.
             self._write(lease, self._identity)
-        except ApiError as error:
-            if error.status != 409:  # Another candidate was quicker.
-                raise
-        else:
             if not self.lost:
                 self.holder, self._until = self._identity, started + self._deadline_s
 
@@ -74,17 +65,9 @@ class Election:
         if self.leading:
             self._until = -math.inf
             with contextlib.suppress(ApiError):
-                lease = self._read()
-                if Fields(lease).child("spec").text("holderIdentity") == self._identity:
+                lease = self._api.get(self._lease)
+                if lease and lease.child("spec").text("holderIdentity") == self._identity:
                     self._write(lease, "")
-
-    def _read(self) -> dict[str, Any] | None:
-        try:
-            return self._request("GET", f"{self._collection}/{self._name}", None)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
 
     def _held_by_another(self, lease: Fields) -> bool:
         spec, version = lease.child("spec"), lease.child("metadata").text("resourceVersion")
@@ -95,9 +78,9 @@ class Election:
         fresh = self._clock() - self._seen[1] < duration_s
         return self.holder not in ("", self._identity) and fresh
 
-    def _write(self, lease: dict[str, Any] | None, holder: str) -> None:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec = dict((lease or {}).get("spec") or {})
+    def _write(self, lease: Fields | None, holder: str) -> None:
+        now = micro_time()
+        spec = dict(lease.child("spec").raw()) if lease else {}
         if holder and spec.get("holderIdentity") != holder:
             spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         spec |= {
@@ -106,11 +89,7 @@ class Election:
             "leaseDurationSeconds": self._duration_s,
         }
         if lease is None:
-            self._request(
-                "POST", self._collection, {"metadata": {"name": self._name}, "spec": spec}
-            )
+            metadata = {"name": self._lease.name}
+            self._api.create(LEASES, self._lease.namespace, {"metadata": metadata, "spec": spec})
         else:
-            self._request("PUT", f"{self._collection}/{self._name}", lease | {"spec": spec})
-
-    def _request(self, method: str, path: str, body: Any) -> dict[str, Any]:
-        return self._client.request(method, path, body=body, timeout_s=self._deadline_s / 2)
+            self._api.update(self._lease, lease.raw() | {"spec": spec})

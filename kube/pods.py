@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from kube.fields import BadField, Fields, object_key, timestamp
-from kube.quantity import parse_quantity
+from kube.requests import container_requests, is_sidecar, pod_requests
 
 Role = Literal["init", "sidecar", "regular", "ephemeral"]
 
@@ -81,7 +81,6 @@ def _pod(pod: Fields) -> Pod:
     metadata, spec, status = pod.child("metadata"), pod.child("spec"), pod.child("status")
     annotations = metadata.child("annotations").texts()
     annotations.pop(_LAST_APPLIED, None)
-    containers = tuple(_containers(spec, status))
     addresses = [entry.text("ip") for entry in status.children("podIPs")] or [status.text("podIP")]
     return Pod(
         namespace=metadata.text("namespace") or "default",
@@ -92,8 +91,8 @@ def _pod(pod: Fields) -> Pod:
         qos_class=status.text("qosClass") or None,
         annotations=annotations,
         labels=metadata.child("labels").texts(),
-        containers=containers,
-        requests=_pod_requests(spec, containers),
+        containers=tuple(_containers(spec, status)),
+        requests=pod_requests(spec),
         host_network=spec.flag("hostNetwork"),
         pod_ips=tuple(address for address in addresses if address),
         priority=spec.integer("priority", default=0),
@@ -110,48 +109,11 @@ def _containers(spec: Fields, status: Fields) -> Iterator[Container]:
         for container in spec.children(spec_key):
             name = container.required_text("name")
             runtime, _, container_id = ids.get(name, "").rpartition("://")
-            resources = container.child("resources")
-            limits = _quantities(resources.child("limits"))
-            keeps_running = role == "init" and container.text("restartPolicy") == "Always"
             yield Container(
                 name=name,
-                role="sidecar" if keeps_running else role,
+                role="sidecar" if role == "init" and is_sidecar(container) else role,
                 runtime=runtime.lower() or None,
                 id=container_id or None,
-                requests=limits | _quantities(resources.child("requests")),
-                limits=limits,
+                requests=container_requests(container),
+                limits=container.child("resources").child("limits").quantities(),
             )
-
-
-def _pod_requests(spec: Fields, containers: tuple[Container, ...]) -> dict[str, Fraction]:
-    """Follow PodRequests in k8s.io/component-helpers/resource."""
-    running: dict[str, Fraction] = {}
-    peak: dict[str, Fraction] = {}
-    for container in containers:
-        # An init container runs beside the sidecars before it, and then makes way.
-        together = _add(running, container.requests)
-        peak |= {name: max(value, peak.get(name, value)) for name, value in together.items()}
-        if container.role in ("sidecar", "regular"):
-            running = together
-    pod_level = spec.child("resources")
-    # A pod-level limit stands in only for a resource that no container asks for.
-    requests = (
-        _quantities(pod_level.child("limits")) | peak | _quantities(pod_level.child("requests"))
-    )
-    return _add(requests, _quantities(spec.child("overhead")))
-
-
-def _add(left: Mapping[str, Fraction], right: Mapping[str, Fraction]) -> dict[str, Fraction]:
-    return {**left, **{name: value + left.get(name, 0) for name, value in right.items()}}
-
-
-def _quantities(resources: Fields) -> dict[str, Fraction]:
-    amounts = {}
-    for name, text in resources.texts().items():
-        try:
-            amounts[name] = parse_quantity(text)
-        except ValueError as error:
-            raise resources.bad(name, str(error)) from error
-        if amounts[name] < 0:
-            raise resources.bad(name, f"{text!r} is negative")
-    return amounts

@@ -1,13 +1,15 @@
-"""Connection pools that trust what the credentials say to trust."""
+"""Connection pools that trust what the credentials say to trust, and how connections fail."""
 
 import os
 import ssl
+from collections.abc import Iterator
 from typing import Any
 
 import urllib3
 
 from basics.textfile import InputError
 from kube.credentials import Credentials, Tls
+from kube.errors import ApiError, ApiTimeoutError, NoAnswerError
 
 _POOL_SIZE = 16  # Idle connections kept. More are opened when more threads need one.
 
@@ -56,3 +58,29 @@ def _context(tls: Tls) -> ssl.SSLContext:
                     "the client certificate and key are not a matching, unencrypted PEM pair"
                 ) from error
     return context
+
+
+def connection_failure(server: str, error: BaseException) -> ApiError:
+    causes = list(_causes(error))
+    for cause in causes:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return NoAnswerError(
+                f"cannot trust the API server at {server}: {cause.verify_message.rstrip('.')}; "
+                "check the server's address and the certificate authority"
+            )
+        if isinstance(cause, ssl.SSLError):
+            return NoAnswerError(f"TLS with the API server at {server} failed: {cause.reason}")
+        if isinstance(cause, TimeoutError):
+            return ApiTimeoutError(f"the API server at {server} did not answer in time")
+        if isinstance(cause, OSError) and cause.strerror:
+            return NoAnswerError(f"cannot reach the API server at {server}: {cause.strerror}")
+    if isinstance(error, urllib3.exceptions.ProtocolError):
+        return NoAnswerError(f"the connection to the API server at {server} was cut")
+    return NoAnswerError(f"cannot reach the API server at {server}: {causes[-1]}")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        wrapped = (each for each in error.args if isinstance(each, BaseException))
+        error = error.__cause__ or next(wrapped, None)

@@ -5,13 +5,16 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
+from kube import errors
+from kube.api import Api
 from kube.backoff import backoff_s
-from kube.client import Client, Stream
-from kube.errors import ApiError, ApiTimeoutError, action, refusal
-from kube.fields import Fields, object_key
-from kube.listing import pages
+from kube.fields import Fields, Json, object_key
+from kube.resources import Resource
+
+if TYPE_CHECKING:
+    from kube.client import Client, Stream
 
 T = TypeVar("T")
 
@@ -20,6 +23,14 @@ T = TypeVar("T")
 class Snapshot(Generic[T]):
     items: tuple[T, ...]
     rejected: Mapping[str, str]  # Why `parse` refused an object, by namespace/name.
+
+
+@dataclass(frozen=True, slots=True)
+class Change(Generic[T]):
+    """None stands for an object that does not exist, or cannot be read."""
+
+    old: T | None
+    new: T | None
 
 
 @dataclass(frozen=True)
@@ -38,43 +49,55 @@ class _Rejected:
 
 
 class Watch(Generic[T]):
-    """Follows the collection at `path` on its own thread. While the server is away, the last
-    state stays.
+    """Follows a collection on its own thread. While the server is away, the last state stays.
+    An `optional` one, a custom resource, is empty for as long as it is not installed.
 
     `on_change` is called on that thread when the snapshot or `error` changes, and must neither
-    block nor raise. `error` is the lasting fault, or None.
+    block nor raise. `error` is the lasting fault, or None; `not_found` says whether it is
+    that the resource is not installed.
     """
 
     def __init__(
         self,
-        client: Client,
-        path: str,
+        client: "Client",
+        resource: Resource,
+        namespace: str = "",
         *,
         field_selector: str = "",
-        parse: Callable[[dict[str, Any]], T],
+        parse: Callable[[Json], T],
         on_change: Callable[[], None],
+        optional: bool = False,
         page_size: int = 100,
         timing: Timing = Timing(),
     ) -> None:
         self.error: str | None = None
+        self.not_found = False
         self._client = client
-        self._path = path
+        self._resource = resource
+        self._namespace = namespace
+        self._optional = optional
         self._selector = {"fieldSelector": field_selector} if field_selector else {}
         self._parse = parse
         self._on_change = on_change
         self._page_size = page_size
         self._timing = timing
-        self._resource = action("GET", path, watch=True)[1]
-        self._thread = threading.Thread(target=self._run, name=f"watch {path}", daemon=True)
+        name = f"watch {resource.plural}"
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._stopping = threading.Event()
         self._stream: Stream | None = None
         self._version = ""  # Where to resume. Empty when a list is needed.
         self._failures = 0  # In a row.
         self._failed_midstream = False
         self._expired = False  # Since a stream last worked.
-        self._lock = threading.Lock()  # Guards the next two against snapshot().
+        self._lock = threading.Lock()  # Guards the next three against the readers.
         self._entries: dict[str, T | _Rejected] | None = None
         self._snapshot: Snapshot[T] | None = None
+        # What each changed object was at the last changes(). Not kept for those who never ask.
+        self._before: dict[str, T | None] | None = None
+
+    @property
+    def listed(self) -> bool:
+        return self._entries is not None
 
     def start(self) -> None:
         self._thread.start()
@@ -98,21 +121,43 @@ class Watch(Generic[T]):
                 )
             return self._snapshot
 
+    def changes(self) -> dict[str, Change[T]]:
+        """By key, since the last call. On the first, every object is new."""
+        with self._lock:
+            before = dict.fromkeys(self._entries or ()) if self._before is None else self._before
+            self._before = {}
+            return {key: Change(old, self._item(key)) for key, old in before.items()}
+
+    def _item(self, key: str) -> T | None:
+        entry = self._entries.get(key) if self._entries else None
+        return None if isinstance(entry, _Rejected) else entry
+
     def _run(self) -> None:
         while not self._stopping.is_set():
             try:
                 if not self._version:
                     self._list()
                 self._follow()
-            except ApiError as error:
-                # 410: the server has forgotten our version. 504: it has yet to reach it, as after
-                # etcd is restored from a backup.
-                if error.status in (410, 504):
-                    self._expire()
-                self._failed(str(error), at_once=error.status in (401, 403))
+            except errors.ApiError as error:
+                self._refused(error)
             except Exception as error:  # Whatever the server sent, this thread must live on.
-                self._version = ""
-                self._failed(f"cannot follow {self._resource} at {self._client.server}: {error}")
+                self._version, self.not_found, plural = "", False, self._resource.plural
+                self._failed(f"cannot follow {plural} at {self._client.server}: {error}")
+
+    def _refused(self, error: errors.ApiError) -> None:
+        self.not_found = isinstance(error, errors.NotFoundError)
+        if self.not_found and self._optional:
+            self._version = ""
+            self._replace({})
+            self._recovered()
+            self._stopping.wait(self._timing.settled_s)
+            return
+        # The server has forgotten our version, or has yet to reach it, as after etcd is restored
+        # from a backup.
+        if isinstance(error, errors.ExpiredError | errors.GatewayTimeoutError):
+            self._expire()
+        denied = isinstance(error, errors.UnauthorizedError | errors.ForbiddenError)
+        self._failed(str(error), at_once=denied)
 
     def _expire(self) -> None:
         self._version = ""
@@ -136,15 +181,13 @@ class Watch(Generic[T]):
         entries: dict[str, T | _Rejected] = {}
         version = ""
         query: dict[str, str | int] = {**self._selector, "limit": self._page_size}
-        for page in pages(self._client, self._path, query, self._timing.list_s):
+        api = Api(self._client)
+        for page in api.pages(self._resource, self._namespace, query, self._timing.list_s):
             version = page.child("metadata").required_text("resourceVersion")
             for item in page.children("items"):
                 entries[_key(item)] = self._entry(item)
         self._version = version
-        if entries != self._entries:
-            with self._lock:
-                self._entries, self._snapshot = entries, None
-            self._notify()
+        self._replace(entries)
 
     def _follow(self) -> None:
         query: dict[str, str | int] = {
@@ -155,7 +198,7 @@ class Watch(Generic[T]):
         }
         midstream, self._failed_midstream = self._failed_midstream, False
         self._stream = self._client.stream(
-            self._path, query=query, timeout_s=self._timing.silence_s
+            self._resource.path(self._namespace), query=query, timeout_s=self._timing.silence_s
         )
         with contextlib.closing(self._stream):
             if self._stopping.is_set():
@@ -167,18 +210,19 @@ class Watch(Generic[T]):
             self._consume(self._stream)
             self._failed_midstream = False
 
-    def _consume(self, stream: Stream) -> None:
+    def _consume(self, stream: "Stream") -> None:
         opened_at, version = time.monotonic(), self._version
         try:
             for event in stream:
                 self._apply(Fields(event))
                 self._recovered()
-        except ApiError as error:
-            was_cut = error.status is None and not isinstance(error, ApiTimeoutError)
-            if not was_cut or time.monotonic() - opened_at < self._timing.settled_s:
+        except errors.NoAnswerError as error:
+            silent = isinstance(error, errors.ApiTimeoutError)
+            if silent or time.monotonic() - opened_at < self._timing.settled_s:
                 raise
         if self._version == version and time.monotonic() - opened_at < self._timing.settled_s:
-            raise ApiError(f"the API server at {self._client.server} ends every watch at once")
+            server = self._client.server
+            raise errors.NoAnswerError(f"the API server at {server} ends every watch at once")
         self._recovered()
 
     def _apply(self, event: Fields) -> None:
@@ -189,7 +233,9 @@ class Watch(Generic[T]):
                 self._version = ""
             # The text of a 410 holds version numbers, and would make each look like a new fault.
             answer = None if status == 410 else item.raw()
-            raise refusal(self._client.server, "watch", self._resource, status, answer)
+            raise errors.refusal(
+                self._client.server, "watch", self._resource.plural, status, answer
+            )
         version = item.child("metadata").required_text("resourceVersion")
         if kind in ("ADDED", "MODIFIED"):
             self._store(_key(item), self._entry(item))
@@ -203,20 +249,37 @@ class Watch(Generic[T]):
         except Exception as error:  # One bad object never affects another.
             return _Rejected(str(error))
 
+    def _replace(self, entries: dict[str, T | _Rejected]) -> None:
+        if entries != self._entries:
+            old = self._entries or {}
+            with self._lock:
+                for key in old | entries:
+                    if old.get(key) != entries.get(key):
+                        self._note(key)
+                self._entries, self._snapshot = entries, None
+            self._notify()
+
     def _store(self, key: str, entry: T | _Rejected) -> None:
         assert self._entries is not None
         if key not in self._entries or self._entries[key] != entry:
             with self._lock:
-                self._entries[key], self._snapshot = entry, None
+                self._note(key)
+                self._entries[key] = entry
             self._notify()
 
     def _remove(self, key: str) -> None:
         assert self._entries is not None
         if key in self._entries:
             with self._lock:
+                self._note(key)
                 del self._entries[key]
-                self._snapshot = None
             self._notify()
+
+    def _note(self, key: str) -> None:
+        """Call it with the lock, just before the object changes."""
+        self._snapshot = None
+        if self._before is not None:
+            self._before.setdefault(key, self._item(key))
 
     def _recovered(self) -> None:
         self._failures, self._expired = 0, False

@@ -3,12 +3,12 @@
 import json
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote
 
 from pydantic import TypeAdapter, ValidationError
 
 from basics.textfile import InputError, parse_json
-from kube.client import ApiError, Client
+from kube.api import Api, FencedApi
+from kube.resources import CONFIG_MAPS, ObjectRef
 from scheduler.config import describe
 from scheduler.core.cluster.history import History
 
@@ -42,32 +42,17 @@ def from_json(data: Any, source: str) -> State:
         raise InputError(f"{source}: {describe(error)[0]}") from error
 
 
-def fetch(client: Client, namespace: str) -> State | None:
+def config_map(namespace: str) -> ObjectRef:
+    return ObjectRef(CONFIG_MAPS, namespace, NAME)
+
+
+def fetch(api: Api, namespace: str) -> State | None:
     """None if no scheduler has run there. Raises ApiError, or InputError if it is damaged."""
-    try:
-        stored = client.request("GET", f"{maps_path(namespace)}/{NAME}")
-    except ApiError as error:
-        if error.status == 404:
-            return None
-        raise
-    text, source = (stored.get("data") or {}).get(KEY), f"ConfigMap {namespace}/{NAME}"
+    stored, source = api.get(config_map(namespace)), f"ConfigMap {namespace}/{NAME}"
+    text = stored.child("data").text(KEY) if stored else ""
     return from_json(parse_json(text, source=source), source) if text else None
 
 
-def store(client: Client, namespace: str, state: State) -> None:
+def store(api: FencedApi, namespace: str, state: State) -> None:
     body = {"metadata": {"name": NAME}, "data": {KEY: json.dumps(to_json(state))}}
-    try:
-        client.request(
-            "PATCH",
-            f"{maps_path(namespace)}/{NAME}",
-            body=body,
-            content_type="application/merge-patch+json",
-        )
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        client.request("POST", maps_path(namespace), body=body)
-
-
-def maps_path(namespace: str) -> str:
-    return f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps"
+    api.patch_or_create(config_map(namespace), body)

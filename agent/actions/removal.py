@@ -6,12 +6,13 @@ import signal
 import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
-from urllib.parse import quote
 
 from agent.actions.api_access import CALL_TIMEOUT_S
 from cgroupfs.tree import Tree
 from host.processes import cgroups_of
-from kube.errors import ApiError
+from kube.api import Api
+from kube.errors import ApiError, ConflictError, NoAnswerError, NotFoundError, UnauthorizedError
+from kube.resources import PODS, ObjectRef
 from policies.api.workload import Workload
 
 if TYPE_CHECKING:
@@ -32,23 +33,29 @@ class Answer(NamedTuple):
 def evict_pod(client: "Client | None", pod: Workload, longest_grace_s: int | None) -> Answer:
     if client is None:
         return Answer("refused", "evicting a pod needs the API server, not a pod file")
-    options: dict[str, object] = {"preconditions": {"uid": pod.uid}}
+    api, options = Api(client, timeout_s=CALL_TIMEOUT_S), {}
     if longest_grace_s is not None and longest_grace_s < pod.grace_s:
         options["gracePeriodSeconds"] = longest_grace_s
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": pod.name, "namespace": pod.namespace},
-        "deleteOptions": options,
-    }
-    path = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}"
     try:
-        client.request("POST", f"{path}/eviction", body=eviction, timeout_s=CALL_TIMEOUT_S)
+        api.evict(ObjectRef(PODS, pod.namespace, pod.name), pod.uid, **options)
+    except NotFoundError:
+        return Answer("gone")
+    except ConflictError as error:
+        return Answer("gone") if _is_replaced(api, pod) else Answer("refused", str(error))
+    except (NoAnswerError, UnauthorizedError) as error:
+        return Answer("failed", str(error))
     except ApiError as error:
-        if error.status == 404 or (error.status == 409 and "UID" in str(error)):
-            return Answer("gone")
-        return Answer("failed" if error.status in (None, 401) else "refused", str(error))
+        return Answer("refused", str(error))
     return Answer("evicted")
+
+
+def _is_replaced(api: Api, pod: Workload) -> bool:
+    """A namesake and a contended disruption budget both give a conflict. We may only list pods."""
+    named = f"metadata.name={pod.name}"
+    with contextlib.suppress(ApiError):
+        found = api.list(PODS, pod.namespace, timeout_s=CALL_TIMEOUT_S, fieldSelector=named)
+        return all(each.child("metadata").text("uid") != pod.uid for each in found)
+    return False
 
 
 def stop(tree: Tree, workload: Workload) -> Answer:

@@ -1,5 +1,6 @@
 """`restore` for the offer."""
 
+import contextlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from agent.actions.stored import OFFER_FILE, Record, read_record, write_record
 from agent.config import options
 from agent.write import statedir
 from basics.textfile import InputError
-from kube.errors import ApiError
+from kube.errors import ApiError, ForbiddenError, NotFoundError
 from kube.namespace import own_namespace
 from kube.pods import BadPod
 
@@ -42,7 +43,7 @@ def withdraw(state_dir: Path, kubeconfig: Path | None, node_name: str) -> Withdr
         # A node name from the environment is no sign that anything was ever offered, and an
         # account that may not read Leases has offered nothing.
         asked = kubeconfig or node_name != options.node_name(None)
-        if record.resources or damaged or (asked and getattr(error, "status", None) != 403):
+        if record.resources or damaged or (asked and not isinstance(error, ForbiddenError)):
             outcome.failures.append(f"cannot withdraw the offer of node {record.node}: {error}")
     return outcome
 
@@ -63,11 +64,8 @@ def _withdraw(
         before, floor = floor, requested(api.bound_pods(), names)
         if floor == before:
             break
-        try:
+        with contextlib.suppress(NotFoundError):  # The Node is gone, and its keys with it.
             api.publish({name: amount or None for name, amount in floor.items()})
-        except ApiError as error:
-            if error.status != 404:  # The Node is gone, and its keys with it.
-                raise
     kept = tuple(name for name in names if floor[name])
     if kept:
         api.expire()

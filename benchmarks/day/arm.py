@@ -20,6 +20,7 @@ from benchmarks.day.results import ARMS, Arm, Ending, Run, Sample
 from benchmarks.day.service import Request, Service
 from kube.errors import ApiError
 from kube.quantity import parse_quantity
+from kube.resources import NODES
 from kube.watch import Watch
 from policies.api.actions import BatchNames
 from slackwater.demo.errors import DemoError
@@ -66,9 +67,7 @@ class _Arm:
         self._cluster = programs.cluster
         self._changed = threading.Event()
         self._kubelet = Kubelet(self._cluster, node, self._changed.set)
-        self._nodes = Watch(
-            self._cluster.admin, "/api/v1/nodes", parse=_offer, on_change=lambda: None
-        )
+        self._nodes = Watch(self._cluster.admin, NODES, parse=_offer, on_change=lambda: None)
         for watch in (self._kubelet.watch, self._nodes):
             watch.start()
             stack.callback(watch.stop)

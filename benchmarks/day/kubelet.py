@@ -3,6 +3,7 @@
 Like the real one, it knows nothing of batch resources, so they get no weight and no limit.
 """
 
+import contextlib
 import subprocess
 import threading
 import time
@@ -11,13 +12,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
 
-from benchmarks.day.manifests import IMAGE, NODE, PODS_PATH
+from benchmarks.day.manifests import IMAGE, NODE
 from benchmarks.day.memory import memory_controller
 from benchmarks.day.meter import used_us
 from benchmarks.lived_in import StoredPod
 from cgroupfs.kubelet import Qos
-from kube.errors import ApiError
+from kube.errors import NotFoundError
 from kube.pods import Pod, parse_pod
+from kube.resources import PODS
 from kube.watch import Watch
 from slackwater.demo.errors import DemoError
 from slackwater.demo.pods import TIERS, tier_shares
@@ -63,7 +65,8 @@ class Kubelet:
         self._weighed_s = self._counted_s = 0.0
         self.watch = Watch(
             cluster.admin,
-            PODS_PATH,
+            PODS,
+            "default",
             field_selector=f"spec.nodeName={NODE}",
             parse=lambda raw: _Bound(parse_pod(raw), raw["spec"]["containers"][0]["command"]),
             on_change=wake,
@@ -161,8 +164,5 @@ class Kubelet:
         self._unless_gone(lambda: self._cluster.patch_pod(pod.name, patch, subresource="/status"))
 
     def _unless_gone(self, request: Callable[[], object]) -> None:
-        try:
+        with contextlib.suppress(NotFoundError):
             request()
-        except ApiError as error:
-            if error.status != 404:
-                raise

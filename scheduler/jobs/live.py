@@ -11,15 +11,18 @@ import structlog
 from dateutil import tz
 
 from basics.errors import RunError
+from kube.api import FencedApi
 from kube.backoff import backoff_s
-from kube.client import ApiError, Client
+from kube.client import Client
+from kube.errors import ApiError, NotLeaderError
 from kube.events import EventRecorder
-from kube.watch import Snapshot, Watch
-from scheduler.jobs.api import Api, StaleError, path
+from kube.resources import ObjectRef
+from kube.watch import Watch
 from scheduler.jobs.cron import Run, parse_run
 from scheduler.jobs.members import parse_member
 from scheduler.jobs.schema import Event, Json, dig, owner
 from scheduler.jobs.sync import Memory, Sync, is_ours
+from scheduler.jobs.writes import RESOURCES, StaleError, volcano_controller
 
 log = structlog.get_logger()
 
@@ -55,21 +58,21 @@ class JobControllers:
         scheduler_names: Collection[str],
         identity: str,
         is_leader: Callable[[], bool],
+        handover_s: float,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.error: str | None = None
         self._schedulers, self._is_leader, self._clock = scheduler_names, is_leader, clock
         self._stopping, self._changed = threading.Event(), threading.Event()
         self._barred: str | None = "the check for Volcano's controller has yet to run"
-        self._api = Api(client, self._may_write)
+        self._api = FencedApi(client, self._may_write, handover_s)
         self._events = EventRecorder(client, component="slackwater-jobs", host=identity)
         zone = tz.gettz() or tz.UTC
         self._sync = Sync(self._api, scheduler_names, clock, zone, self._record)
 
         def watch(kind: str, parse: Callable[[Json], _Sign], only: str = "") -> Watch[_Sign]:
-            return Watch(
-                client, path(kind), field_selector=only, parse=parse, on_change=self._changed.set
-            )
+            wake = self._changed.set
+            return Watch(client, RESOURCES[kind], field_selector=only, parse=parse, on_change=wake)
 
         self._jobs = watch("Job", lambda raw: self._sign("Job", raw))
         self._cron_jobs = watch("CronJob", lambda raw: self._sign("CronJob", raw))
@@ -80,7 +83,6 @@ class JobControllers:
         self._thread = threading.Thread(target=self._run, name="jobs", daemon=True)
         self._pool = ThreadPoolExecutor(_WORKERS, "job")
         # Only the thread above touches these. A worker has the Memory of its key to itself.
-        self._seen: dict[Watch[_Sign], Snapshot[_Sign]] = {}
         self._memories: dict[_Key, Memory] = {}
         self._runs: dict[_Key, list[Run]] = {}
         self._due: dict[_Key, float] = {}
@@ -111,7 +113,7 @@ class JobControllers:
     def _guard(self) -> str | None:
         self._guarded_at = time.monotonic()
         try:
-            sign = self._api.volcano_controller(time.time())
+            sign = volcano_controller(self._api, time.time())
         except ApiError as error:
             if self._barred:  # An outage does not undo an earlier all-clear.
                 self._barred = f"cannot tell whether Volcano's controller runs: {error}"
@@ -123,25 +125,22 @@ class JobControllers:
         return self._barred
 
     def _run(self) -> None:
-        was_active = False
         while not self._stopping.wait(_TICK_S):
             self._changed.wait(_IDLE_S)
             self._changed.clear()
             if time.monotonic() - self._guarded_at > (_GUARD_S / 5 if self._barred else _GUARD_S):
                 self._guard()
             self._show_error()
-            active = self._may_write() and self._jobs.snapshot() is not None
+            active = self._may_write() and self._jobs.listed
+            self._collect()
+            self._notice_changes()  # On standby too: what falls due then waits for our turn.
             if active:
-                if not was_active:
-                    self._seen.clear()  # So that everything counts as changed.
-                self._collect()
-                self._notice_changes()
                 self._dispatch()
-            was_active = active
 
     def _show_error(self) -> None:
-        error = self._barred or next((w.error for w in self._watches if w.error), None)
-        if error and "answered 404" in error:
+        failing = next((watch for watch in self._watches if watch.error), None)
+        error = self._barred or (failing.error if failing else None)
+        if error and not self._barred and failing and failing.not_found:
             error += "; install the definitions, with the chart's value crds=true"
         if error != self.error:
             self.error = error
@@ -151,23 +150,17 @@ class JobControllers:
                 log.info("job_controllers_recovered")
 
     def _notice_changes(self) -> None:
-        touched: set[_Key | None] = set()
-        regroup = False
-        for watch in self._watches:
-            new, old = watch.snapshot(), self._seen.get(watch)
-            if new is not None and new is not old:
-                self._seen[watch] = new
-                regroup |= watch in (self._jobs, self._cron_jobs)
-                for sign in set(new.items).symmetric_difference(old.items if old else ()):
-                    touched |= {sign.key, sign.parent}
-        if regroup:
+        changes = {watch: watch.changes().values() for watch in self._watches}
+        if changes[self._jobs] or changes[self._cron_jobs]:
             self._regroup()
+        signs = (sign for each in changes.values() for c in each for sign in (c.old, c.new))
+        touched = {key for sign in signs if sign for key in (sign.key, sign.parent)}
         for key in touched:
             if key in self._memories:
                 self._due[key] = min(self._due.get(key, float("inf")), self._clock())
 
     def _regroup(self) -> None:
-        snapshots = (self._seen.get(watch) for watch in (self._jobs, self._cron_jobs))
+        snapshots = (self._jobs.snapshot(), self._cron_jobs.snapshot())
         signs = [sign for snapshot in snapshots if snapshot for sign in snapshot.items]
         self._memories = {s.key: self._memories.get(s.key) or Memory() for s in signs if s.key}
         self._due = {key: at for key, at in self._due.items() if key in self._memories}
@@ -198,7 +191,7 @@ class JobControllers:
     def _work(self, key: _Key, memory: Memory, runs: list[Run]) -> float | None:
         try:
             again = self._step(key, memory, runs)
-        except StaleError:
+        except (StaleError, NotLeaderError):
             return self._clock() + _IDLE_S
         except Exception as error:  # One bad object never affects another.
             expected = isinstance(error, ApiError)
@@ -216,8 +209,8 @@ class JobControllers:
         return again
 
     def _step(self, key: _Key, memory: Memory, runs: list[Run]) -> float | None:
-        raw = self._api.get(key.kind, key.namespace, key.name)
-        if raw is None or self._sign(key.kind, raw).key != key:
+        found = self._api.get(ObjectRef(RESOURCES[key.kind], key.namespace, key.name))
+        if found is None or self._sign(key.kind, raw := found.raw()).key != key:
             return None
         if key.kind == "Job":
             return self._sync.job(raw, memory)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
-from kube.client import ApiError
-from scheduler.jobs import cron, job, manifests
-from scheduler.jobs.api import Api
+from kube.api import FencedApi
+from kube.errors import ApiError, ConflictError, NotLeaderError
+from kube.resources import POD_GROUPS, PODS, VOLCANO_CRON_JOBS, VOLCANO_JOBS, ObjectRef
+from scheduler.jobs import cron, job, manifests, writes
 from scheduler.jobs.schema import JOB_NAME, Event, Json, dig, owner
 from scheduler.jobs.spec import names_us
 
@@ -30,7 +31,7 @@ def is_ours(raw: Json, schedulers: Collection[str]) -> bool:
 class Sync:
     """Both methods return when to look again, if no change prompts it earlier."""
 
-    api: Api
+    api: FencedApi
     schedulers: Collection[str]
     clock: Callable[[], float]
     zone: tzinfo
@@ -41,30 +42,30 @@ class Sync:
         namespace, name = metadata["namespace"], metadata["name"]
         pods, group = [], None
         if not job.is_settled(raw) and len(name) <= 63:  # A longer name is no label value.
-            pods = list(api.select("Pod", namespace, labelSelector=f"{JOB_NAME}={name}"))
-            group = api.get("PodGroup", namespace, f"{name}-{metadata['uid']}")
-        phase = dig(group, "status", "phase") or ""
+            found = api.list(PODS, namespace, labelSelector=f"{JOB_NAME}={name}")
+            pods = [pod.raw() for pod in found]
+            group = api.get(ObjectRef(POD_GROUPS, namespace, f"{name}-{metadata['uid']}"))
+        phase = group.child("status").text("phase") if group else ""
         plan = job.decide(raw, pods, now=self.clock(), group_phase=phase, fault=memory.fault)
         for manifest in plan.remove:
-            api.remove(manifest)
-        api.set_status(raw, plan.status)
+            writes.remove(api, manifest)
+        writes.set_status(api, raw, plan.status)
         self._tell(raw, memory, plan.events)
         for pod in plan.delete:
-            api.delete("Pod", namespace, pod.name, uid=pod.uid)
+            writes.delete(api, ObjectRef(PODS, namespace, pod.name), uid=pod.uid)
         if plan.companions and (
             plan.create or not group or memory.generation != metadata["generation"]
         ):
             for manifest in plan.companions:
-                api.ensure(manifest, update=manifest["kind"] != manifests.CLAIM)
+                writes.ensure(api, manifest, update=manifest["kind"] != manifests.CLAIM)
             memory.generation = metadata["generation"]
         for manifest in plan.create:
-            api.create(manifest)
+            writes.create(api, manifest)
         if plan.expired:
             return self._expire(raw)
         return plan.wake_at
 
     def cron_job(self, raw: Json, memory: Memory, cached: Sequence[cron.Run]) -> float | None:
-        api, namespace = self.api, raw["metadata"]["namespace"]
         runs = {run.name: run for run in cached}
         for name in set(cron.active_names(raw)) - runs.keys():  # The watch may lag behind.
             if run := self._run_of(raw, name):
@@ -79,6 +80,8 @@ class Sync:
             notes = [event for event in plan.events if event.reason == "TooManyMissedTimes"]
             try:
                 run = self._start(raw, plan, plan.create)
+            except NotLeaderError:
+                raise  # That is no fault of the CronJob's.
             except ApiError as error:
                 self._conclude(raw, memory, decide(str(error)))
                 raise
@@ -89,46 +92,47 @@ class Sync:
             plan.events += notes
         self._conclude(raw, memory, plan)
         for old in plan.prune:
-            api.delete("Job", namespace, old.name, uid=old.uid)
+            writes.delete(self.api, _job_beside(raw, old.name), uid=old.uid)
         return plan.wake_at
 
     def _start(self, raw: Json, plan: cron.Plan, manifest: Json) -> cron.Run:
         name = manifest["metadata"]["name"]
         for old in plan.replace:
-            self.api.delete("Job", raw["metadata"]["namespace"], old.name, uid=old.uid)
+            writes.delete(self.api, _job_beside(raw, old.name), uid=old.uid)
             self.record(raw, Event("SuccessfulDelete", f"{name} replaces {old.name}", False))
         try:
-            run = cron.parse_run(self.api.create(manifest))
-        except ApiError as error:
-            if error.status == 409 and (earlier := self._run_of(raw, name)):
+            run = cron.parse_run(writes.create(self.api, manifest))
+        except ConflictError:
+            if earlier := self._run_of(raw, name):
                 return earlier
             raise
         self.record(raw, Event("SuccessfulCreate", f"created job {name}", warning=False))
         return run
 
     def _conclude(self, raw: Json, memory: Memory, plan: cron.Plan) -> None:
-        self.api.set_status(raw, plan.status)
+        writes.set_status(self.api, raw, plan.status)
         self._tell(raw, memory, plan.events)
 
     def _run_of(self, raw: Json, name: str) -> cron.Run | None:
-        found = self.api.get("Job", raw["metadata"]["namespace"], name)
-        if found and owner(found, "CronJob").get("uid") == raw["metadata"]["uid"]:
-            return cron.parse_run(found)
+        found = self.api.get(_job_beside(raw, name))
+        if found and owner(found.raw(), "CronJob").get("uid") == raw["metadata"]["uid"]:
+            return cron.parse_run(found.raw())
         return None
 
     def _expire(self, raw: Json) -> float | None:
         metadata, reference = raw["metadata"], owner(raw, "CronJob")
-        parent = reference and self.api.get("CronJob", metadata["namespace"], reference["name"])
+        ref = ObjectRef(VOLCANO_CRON_JOBS, metadata["namespace"], reference.get("name", ""))
         if (
-            parent
-            and parent["metadata"]["uid"] == reference["uid"]
-            and is_ours(parent, self.schedulers)
-            and not cron.has_recorded(parent, cron.parse_run(raw))
+            reference
+            and (parent := self.api.get(ref))
+            and parent.child("metadata").text("uid") == reference["uid"]
+            and is_ours(parent.raw(), self.schedulers)
+            and not cron.has_recorded(parent.raw(), cron.parse_run(raw))
         ):
             return self.clock() + 1
         # The version guards against a TTL that was raised a moment ago.
         version = metadata["resourceVersion"]
-        self.api.delete("Job", metadata["namespace"], metadata["name"], resourceVersion=version)
+        writes.delete(self.api, _job_beside(raw, metadata["name"]), resourceVersion=version)
         return None
 
     def _tell(self, raw: Json, memory: Memory, events: list[Event]) -> None:
@@ -136,3 +140,7 @@ class Sync:
             if event not in memory.told:
                 self.record(raw, event)
         memory.told = events
+
+
+def _job_beside(raw: Json, name: str) -> ObjectRef:
+    return ObjectRef(VOLCANO_JOBS, raw["metadata"]["namespace"], name)

@@ -8,7 +8,7 @@ from typing import Any
 
 import structlog
 
-from kube.client import ApiError
+from kube.errors import ApiError
 from scheduler.core.model.decision import Binding, Preemption, Victim
 from scheduler.core.model.objects import Pod
 from scheduler.live.metrics import Metrics

@@ -13,7 +13,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from basics.errors import RunError
 from basics.listener import Listener, Reply
-from kube.client import ApiError, connect
+from kube.client import connect
+from kube.errors import ApiError
 from kube.leases import Election
 from kube.namespace import own_namespace
 from scheduler.config import Config
@@ -58,6 +59,7 @@ class Daemon:
                 scheduler_names=config.settings.scheduler_names,
                 identity=self._identity,
                 is_leader=lambda: self._election.leading,
+                handover_s=timing.lease_duration - timing.renew_deadline,
             )
         self._beat = time.monotonic()
         self._stopping = False

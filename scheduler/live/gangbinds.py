@@ -6,7 +6,8 @@ from typing import Any
 
 import structlog
 
-from kube.client import ApiError, Client
+from kube.api import FencedApi
+from kube.errors import ApiError
 from scheduler.core.cluster.gang_membership import Source, source_of
 from scheduler.core.gangs.readiness import standing
 from scheduler.core.model.decision import Binding, Victim
@@ -36,7 +37,7 @@ class GangBinds:
 
     def __init__(
         self,
-        client: Client,
+        api: FencedApi,
         namespace: str,
         *,
         writes: Writes,
@@ -44,8 +45,8 @@ class GangBinds:
         actions: Actions,
         notices: Notices,
     ) -> None:
-        self._records = GangRecords(client, namespace, writes)
-        self._checks = GangChecks(client)
+        self._records = GangRecords(api, namespace)
+        self._checks = GangChecks(api, writes)
         unfinished, self.faults = self._records.load()
         self._writes = writes
         self._mirror = mirror

@@ -10,28 +10,27 @@ import json
 from collections.abc import Iterable
 
 from basics.errors import RunError
-from kube.client import ApiError, Client
+from kube.api import FencedApi
+from kube.errors import ApiError, NotFoundError
+from kube.fields import Json
 from scheduler import state
-from scheduler.live.writes import Writes
 
 VERSION = 1
 _PREFIX = "gang."
 
 
 class GangRecords:
-    def __init__(self, client: Client, namespace: str, writes: Writes) -> None:
-        self._client = client
-        self._maps = state.maps_path(namespace)
-        self._writes = writes
+    def __init__(self, api: FencedApi, namespace: str) -> None:
+        self._api = api
+        self._map = state.config_map(namespace)
 
     def load(self) -> tuple[dict[str, set[str]], dict[str, str]]:
         """The pods by gang, and a fault for each record that cannot be read."""
         try:
-            stored = self._client.request("GET", f"{self._maps}/{state.NAME}").get("data") or {}
+            config_map = self._api.get(self._map)
         except ApiError as error:
-            if error.status != 404:
-                raise RunError(str(error)) from error
-            return {}, {}
+            raise RunError(str(error)) from error
+        stored = config_map.child("data").texts() if config_map else {}
         found, faults = {}, {}
         for name in (name for name in stored if name.startswith(_PREFIX)):
             with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
@@ -43,19 +42,14 @@ class GangRecords:
         return found, faults
 
     def store(self, gang: str, pods: Iterable[str]) -> None:
-        self._put(gang, json.dumps({"version": VERSION, "gang": gang, "pods": sorted(pods)}))
+        text = json.dumps({"version": VERSION, "gang": gang, "pods": sorted(pods)})
+        self._api.patch_or_create(self._map, _entry(gang, text))
 
     def remove(self, gang: str) -> None:
-        self._put(gang, None)
+        with contextlib.suppress(NotFoundError):
+            self._api.patch(self._map, _entry(gang, None))
 
-    def _put(self, gang: str, text: str | None) -> None:
-        name = _PREFIX + hashlib.sha256(gang.encode()).hexdigest()[:16]
-        body = {"metadata": {"name": state.NAME}, "data": {name: text}}
-        try:
-            path = f"{self._maps}/{state.NAME}"
-            self._writes.send("PATCH", path, body, "application/merge-patch+json")
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            if text:
-                self._writes.send("POST", self._maps, body)
+
+def _entry(gang: str, text: str | None) -> Json:
+    name = _PREFIX + hashlib.sha256(gang.encode()).hexdigest()[:16]
+    return {"metadata": {"name": state.NAME}, "data": {name: text}}

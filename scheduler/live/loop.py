@@ -1,5 +1,6 @@
 """The leader's loop: catch up with the watches, decide, and hand out the writes."""
 
+import contextlib
 import functools
 import math
 import threading
@@ -11,8 +12,10 @@ import structlog
 
 from basics.errors import RunError
 from basics.textfile import InputError
-from kube.client import ApiError, Client
+from kube.api import FencedApi
+from kube.client import Client
 from kube.clock import ServerClock
+from kube.errors import ApiError, NotLeaderError
 from kube.events import EventRecorder, Limits
 from scheduler import state
 from scheduler.config import Config
@@ -50,12 +53,11 @@ class Loop:
         leading: Callable[[], bool],
         metrics: Metrics,
     ) -> None:
-        settings = config.settings
+        settings, timing = config.settings, config.settings.leader_election
         self.faults = Faults()
-        self._client = client
+        self._api = api = FencedApi(client, leading, timing.lease_duration - timing.renew_deadline)
         self._config = config
         self._namespace = namespace
-        self._leading = leading
         self._metrics = metrics
         self._woken = threading.Event()
         self._clock = ServerClock(client)
@@ -65,19 +67,19 @@ class Loop:
         self.mirror = Mirror(self._cluster, client, offer_namespace, self._woken.set)
         component = settings.scheduler_names[0]
         events = EventRecorder(client, component=component, host=identity, limits=_EVENT_LIMITS)
-        writes = Writes(client, settings.leader_election, leading)
+        writes = Writes(api)
         self._notices = Notices(writes, events, self._clock.now)
         self._actions = Actions(writes, self.mirror, self._notices, metrics, self._woken.set)
         self._offers = Offers(writes, self._actions, self._notices, metrics, self._clock.now())
         self._binds = GangBinds(
-            client,
+            api,
             namespace,
             writes=writes,
             mirror=self.mirror,
             actions=self._actions,
             notices=self._notices,
         )
-        self._statuses = Statuses(writes, self.mirror, self._actions, self._notices)
+        self._statuses = Statuses(api, self.mirror, self._actions, self._notices)
         self._decision = Decision()
         self._decided_at = self._ticked_at = self._saved_at = -math.inf
         self._saved: state.State | None = None
@@ -116,17 +118,17 @@ class Loop:
             watch.stop()
         self._actions.close()
         self._actions.collect(self._clock.now())
-        if self._leading():
-            try:
-                state.store(self._client, self._namespace, self._state())
-            except ApiError as error:
-                log.warning("fault", subject="saving usage", why=str(error))
+        try:
+            with contextlib.suppress(NotLeaderError):
+                state.store(self._api, self._namespace, self._state())
+        except ApiError as error:
+            log.warning("fault", subject="saving usage", why=str(error))
         self._notices.events.close(2)
 
     def _start(self) -> History:
         try:
             self._clock.synchronise()
-            saved = state.fetch(self._client, self._namespace)
+            saved = state.fetch(self._api, self._namespace)
         except ApiError as error:
             raise RunError(str(error)) from error
         except InputError as error:
@@ -187,8 +189,8 @@ class Loop:
             return each.history.displaced, each.history.usage.keys(), each.avoided, each.spared
 
         def work() -> None:
-            if self._leading():
-                state.store(self._client, self._namespace, current)
+            with contextlib.suppress(NotLeaderError):
+                state.store(self._api, self._namespace, current)
                 self._clock.synchronise()
 
         def then(error: BaseException | None, now: float) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from kube.changes import ChangeWatch
+from kube.api import LARGE_PAGE
 from kube.client import Client
+from kube.watch import Watch
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.model.copying import changed
 from scheduler.core.model.objects import Broken, Cause, Pod
@@ -38,12 +39,14 @@ class Mirror:
     ) -> None:
         self.cluster = cluster
         self.watches = {
-            kind.name: ChangeWatch(
+            kind.name: Watch(
                 client,
-                kind.path_in(offer_namespace),
+                kind.resource,
+                kind.scope(offer_namespace),
                 parse=kind.read,
                 on_change=wake,
                 optional=kind.optional,
+                page_size=LARGE_PAGE,
             )
             for kind in KINDS
         }
@@ -64,8 +67,8 @@ class Mirror:
 
     def catch_up(self, now: float) -> None:
         for kind, watch in self.watches.items():
-            for key, value in watch.changes().items():
-                self._apply(kind, key, value, now)
+            for key, change in watch.changes().items():
+                self._apply(kind, key, change.new, now)
         for (what, key), due in list(self._timers.items()):
             if due <= now:
                 del self._timers[what, key]

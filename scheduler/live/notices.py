@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import structlog
 
-from kube.client import ApiError
+from kube.errors import ApiError, ConflictError
 from kube.events import EventRecorder
 from scheduler.core.model.decision import Verdict
 from scheduler.core.model.objects import Pod
@@ -109,7 +109,7 @@ class Notices:
                     self.about_pod(pod, "FailedScheduling", verdict.condition[1], warning=True)
                 self.error = None
             except ApiError as error:
-                self.error = None if error.status == 409 else str(error)
+                self.error = None if isinstance(error, ConflictError) else str(error)
                 with self._changed:
                     if sent := self._sent.get(pod.uid):
                         self._sent[pod.uid] = sent._replace(at=sent.at - REFRESH_S + _RETRY_S)

@@ -4,6 +4,7 @@ import functools
 
 import structlog
 
+from kube.errors import ConflictError, NotFoundError
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.model.objects import Offer
 from scheduler.live.actions import Actions
@@ -56,7 +57,7 @@ class Offers:
         return new
 
     def _withdrawn(self, node: str, error: BaseException | None, _: float) -> None:
-        raced = getattr(error, "status", None) in (404, 409)
+        raced = isinstance(error, NotFoundError | ConflictError)
         self.error = str(error) if error and not raced else None
         if not error:
             self._metrics.withdrawals.inc()

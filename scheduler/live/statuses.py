@@ -4,7 +4,9 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from kube.client import ApiError
+from kube.api import FencedApi
+from kube.errors import ApiError, ConflictError, NotFoundError
+from kube.resources import HYPERNODES
 from scheduler.core.gangs.status import group_status, hypernode_statuses
 from scheduler.core.model.decision import Verdict
 from scheduler.core.model.gangs import GroupStatus, HyperNodeStatus, Layout
@@ -14,13 +16,12 @@ from scheduler.core.settings.queue_tree import QueueObject, QueueStatus
 from scheduler.live.actions import Actions
 from scheduler.live.mirror import Mirror
 from scheduler.live.notices import REFRESH_S, Notices
-from scheduler.live.writes import Writes
 from scheduler.objects.gangs import DISCOVERED, OUR_MARK
-from scheduler.objects.kinds import object_path
+from scheduler.objects.kinds import object_ref
 
-_MERGE = "application/merge-patch+json"
 _WRITES_PER_BATCH = 200
 _RETRY_S = 3
+_RACES = (NotFoundError, ConflictError)  # The watch will bring what has changed.
 
 
 class _Write(NamedTuple):
@@ -32,9 +33,9 @@ class _Write(NamedTuple):
 class Statuses:
     """Belongs to the loop's thread."""
 
-    def __init__(self, writes: Writes, mirror: Mirror, actions: Actions, notices: Notices) -> None:
+    def __init__(self, api: FencedApi, mirror: Mirror, actions: Actions, notices: Notices) -> None:
         self.error: str | None = None
-        self._writes = writes
+        self._api = api
         self._mirror = mirror
         self._cluster = mirror.cluster
         self._actions = actions
@@ -68,12 +69,13 @@ class Statuses:
                     failed[write.subject] = error
 
         def then(error: BaseException | None, now: float) -> None:
-            lasting = [each for each in failed.values() if each.status not in (404, 409)]
+            lasting = [each for each in failed.values() if not isinstance(each, _RACES)]
             self._busy, self.error = False, str(error or lasting[0]) if error or lasting else None
             for write in due:
                 wait_s = _RETRY_S if write.subject in failed else REFRESH_S
                 self._sent[write.subject] = write.gist, now + wait_s
-            if any(kind == "HyperNode" and e.status == 404 for (kind, _), e in failed.items()):
+            absent = {kind for (kind, _), why in failed.items() if isinstance(why, NotFoundError)}
+            if "HyperNode" in absent:
                 self._publish_at = now + REFRESH_S  # The definition is not installed.
 
         if due:
@@ -101,19 +103,19 @@ class Statuses:
 
     def _hypernodes(self, now: float) -> Iterator[_Write]:
         objects, discovered = self._cluster.objects["HyperNode"], self._cluster.topology.discovered
-        statuses, send = hypernode_statuses(self._cluster), self._writes.send
+        statuses, api = hypernode_statuses(self._cluster), self._api
         for name, spec in discovered.items() if now >= self._publish_at else ():
-            path, body = object_path("HyperNode", name), _manifest(name, spec)
+            body = _manifest(name, spec)
             if name not in objects:
-                create = functools.partial(send, "POST", path.rpartition("/")[0], body)
+                create = functools.partial(api.create, HYPERNODES, "", body)
                 yield _Write(("HyperNode", name), "create", create)
             elif objects[name].spec != spec:
-                patch = functools.partial(send, "PATCH", path, body, _MERGE)
+                patch = functools.partial(api.patch, object_ref("HyperNode", name), body)
                 yield _Write(("HyperNode", name), ("patch", spec), patch)
         for name, found in objects.items():
             if found.discovered and name not in discovered:
-                options = {"preconditions": {"uid": found.uid}}
-                delete = functools.partial(send, "DELETE", object_path("HyperNode", name), options)
+                ref = object_ref("HyperNode", name)
+                delete = functools.partial(api.delete, ref, preconditions={"uid": found.uid})
                 yield _Write(("HyperNode", name), found.uid, delete)
             elif (status := statuses[name]) != found.status:
                 body = _hypernode_status(status, now)
@@ -159,14 +161,13 @@ class Statuses:
         version: str = "",
     ) -> None:
         metadata = {"uid": uid} | ({"resourceVersion": version} if version else {})
-        body = {"metadata": metadata, "status": status}
-        self._writes.send("PATCH", f"{object_path(kind, key)}/status", body, _MERGE)
+        ref = object_ref(kind, key)
+        self._api.patch(ref, {"metadata": metadata, "status": status}, "status")
         if warning:
-            namespace, _, name = key.rpartition("/")
             self._notices.events.record(
                 kind=kind,
-                namespace=namespace,
-                name=name,
+                namespace=ref.namespace,
+                name=ref.name,
                 uid=uid,
                 reason=warning[0],
                 message=warning[1],
@@ -209,7 +210,7 @@ def _manifest(name: str, spec: Layout) -> dict[str, Any]:
         for member in names
     ]
     return {
-        "apiVersion": "topology.volcano.sh/v1alpha1",
+        "apiVersion": HYPERNODES.api_version,
         "kind": "HyperNode",
         "metadata": {"name": name, "labels": {DISCOVERED: "true"}},
         "spec": {"tier": spec.tier, "tierName": spec.tier_name, "members": members},

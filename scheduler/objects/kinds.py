@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
+from kube import resources
+from kube.resources import ObjectRef, Resource
 from scheduler.core.cluster.gang_membership import WORKLOADS
 from scheduler.core.model.objects import Broken
 from scheduler.objects import gangs, others
@@ -16,14 +17,18 @@ Keep = dict[str, Any]  # By key: True for all of it, another Keep, or a function
 
 @dataclass(frozen=True)
 class Kind:
-    name: str
-    path: str  # `{namespace}` stands for the agents' namespace.
+    resource: Resource
     parse: Callable[[Any], Any]
     keep: Keep  # All that `parse` reads, and so all that a snapshot saves, beside the metadata.
     optional: bool = False  # A custom resource, which may not be installed.
 
-    def path_in(self, namespace: str) -> str:
-        return self.path.format(namespace=quote(namespace, safe=""))
+    @property
+    def name(self) -> str:
+        return self.resource.kind
+
+    def scope(self, offer_namespace: str) -> str:
+        """The namespace to look in: the agents' for Leases, and all for the rest."""
+        return offer_namespace if self.resource == resources.LEASES else ""
 
     def read(self, raw: Any) -> Any:
         """The core's object, a Broken, or None for one that does not concern us."""
@@ -90,39 +95,33 @@ _TEMPLATE = {"spec": _POD["spec"]}
 
 KINDS = (
     Kind(
-        "Node",
-        "/api/v1/nodes",
+        resources.NODES,
         others.parse_node,
         {"spec": keys("taints unschedulable"), "status": keys("allocatable")},
     ),
-    Kind("Namespace", "/api/v1/namespaces", others.parse_namespace, {}),
+    Kind(resources.NAMESPACES, others.parse_namespace, {}),
     Kind(
-        "PersistentVolumeClaim",
-        "/api/v1/persistentvolumeclaims",
+        resources.CLAIMS,
         others.parse_claim,
         {"spec": keys("volumeName accessModes"), "status": keys("phase")},
     ),
     Kind(
-        "PersistentVolume",
-        "/api/v1/persistentvolumes",
+        resources.VOLUMES,
         others.parse_volume,
         {"spec": {"nodeAffinity": True, "csi": keys("driver")}},
     ),
     Kind(
-        "CSINode",
-        "/apis/storage.k8s.io/v1/csinodes",
+        resources.CSI_NODES,
         others.parse_attach_limits,
         {"spec": {"drivers": keys("name allocatable")}},
     ),
     Kind(
-        "PodDisruptionBudget",
-        "/apis/policy/v1/poddisruptionbudgets",
+        resources.DISRUPTION_BUDGETS,
         others.parse_budget,
         {"spec": keys("selector"), "status": keys("disruptionsAllowed")},
     ),
     Kind(
-        "Lease",
-        "/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases",
+        resources.LEASES,
         others.parse_offer,
         {
             "metadata": _METADATA
@@ -131,30 +130,26 @@ KINDS = (
         },
     ),
     Kind(
-        "Queue",
-        "/apis/scheduling.volcano.sh/v1beta1/queues",
+        resources.QUEUES,
         parse_queue,
         {"spec": True, "status": keys("state")},
         optional=True,
     ),
     Kind(
-        "PriorityClass",
-        "/apis/scheduling.k8s.io/v1/priorityclasses",
+        resources.PRIORITY_CLASSES,
         gangs.parse_priority_class,
         keys("value preemptionPolicy"),
     ),
     *(
         Kind(
-            name,
-            f"/apis/{'batch' if name == 'Job' else 'apps'}/v1/{name.lower()}s",
+            Resource(name, "batch/v1" if name == "Job" else "apps/v1", f"{name.lower()}s"),
             gangs.parse_workload,
             {},
         )
         for name in WORKLOADS
     ),
     Kind(
-        "LeaderWorkerSet",
-        "/apis/leaderworkerset.x-k8s.io/v1/leaderworkersets",
+        resources.LEADER_WORKER_SETS,
         gangs.parse_leader_worker_set,
         {
             "spec": {
@@ -165,26 +160,22 @@ KINDS = (
         optional=True,
     ),
     Kind(
-        "PodGroup",
-        "/apis/scheduling.volcano.sh/v1beta1/podgroups",
+        resources.POD_GROUPS,
         gangs.parse_pod_group,
         keys("spec"),
         optional=True,
     ),
     Kind(
-        "HyperNode",
-        "/apis/topology.volcano.sh/v1alpha1/hypernodes",
+        resources.HYPERNODES,
         gangs.parse_hypernode,
         keys("spec"),
         optional=True,
     ),
-    Kind("Pod", "/api/v1/pods", parse_pod, _POD),
+    Kind(resources.PODS, parse_pod, _POD),
 )
 BY_NAME = {kind.name: kind for kind in KINDS}
 
 
-def object_path(kind: str, key: str) -> str:
-    api, _, plural = BY_NAME[kind].path.rpartition("/")
-    namespace, _, name = key.partition("/") if "/" in key else ("", "", key)
-    inside = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-    return f"{api}{inside}/{plural}/{quote(name, safe='')}"
+def object_ref(kind: str, key: str) -> ObjectRef:
+    namespace, _, name = key.rpartition("/")
+    return ObjectRef(BY_NAME[kind].resource, namespace, name)

@@ -4,9 +4,10 @@ import contextlib
 from typing import Any
 
 from kube.fields import Fields, timestamp
+from kube.requests import pod_requests
+from scheduler.core.model.amounts import whole
 from scheduler.core.model.copying import changed
 from scheduler.core.model.objects import Cause, Pod
-from scheduler.objects.requests import effective_request
 from scheduler.objects.rules import node_rules, peer_rules
 
 QUEUE_KEYS = ("scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
@@ -60,7 +61,7 @@ def parse_pod(raw: Any) -> Pod:
     )
     declared: dict[str, int] = {}
     try:
-        declared = effective_request(spec, status, conditions)
+        declared = {name: whole(name, n) for name, n in pod_requests(spec, status).items()}
         bound_at = timestamp(scheduled, "lastTransitionTime") if node else None
         return _complete(pod, declared, fields, timestamp(status, "startTime") or bound_at)
     except ValueError as error:

@@ -8,10 +8,11 @@ from typing import Any
 
 from basics.errors import RunError
 from basics.textfile import InputError, parse_json, read_text
-from kube.client import ApiError, Client
+from kube.api import Api
+from kube.client import Client
 from kube.clock import ServerClock
+from kube.errors import ApiError, ForbiddenError, NotFoundError
 from kube.fields import object_key
-from kube.listing import list_objects
 from kube.namespace import own_namespace
 from scheduler import config, state
 from scheduler.core.cluster.cluster import Cluster
@@ -83,40 +84,38 @@ def take(client: Client, namespace: str | None, config_path: Path | None) -> Sna
     """With the config and history that the scheduler in `namespace` has published."""
     loaded = config.load(config_path) if config_path else None
     try:
-        clock = ServerClock(client)
+        api, clock = Api(client), ServerClock(client)
         clock.synchronise()
-        namespace, saved, warnings = _published(client, namespace)
+        namespace, saved, warnings = _published(api, namespace)
         if loaded:
             saved, warnings = replace(saved, config=loaded.data), loaded.warnings
         settings = config.parse(saved.config, f"the config in {state.NAME}").settings
         offers = settings.offer_namespace or namespace
         now = clock.now()  # Before the lists, so that slow ones make no Lease look expired.
-        objects = {kind.name: list(_objects(client, kind, offers)) for kind in KINDS}
+        objects = {kind.name: list(_objects(api, kind, offers)) for kind in KINDS}
     except ApiError as error:
         raise RunError(str(error)) from error
     return Snapshot(now, saved, objects, client.server, warnings)
 
 
-def _published(client: Client, given: str | None) -> tuple[str, state.State, tuple[str, ...]]:
+def _published(api: Api, given: str | None) -> tuple[str, state.State, tuple[str, ...]]:
     own = own_namespace()
     places = [given] if given else [*([] if own in USUAL_NAMESPACES else [own]), *USUAL_NAMESPACES]
     why = f"no scheduler has run in {' or '.join(places)} (see --scheduler-namespace)"
     for namespace in places:
         try:
-            if saved := state.fetch(client, namespace):
+            if saved := state.fetch(api, namespace):
                 return namespace, saved, ()
-        except ApiError as error:
-            if error.status != 403:
-                raise
+        except ForbiddenError as error:
             why = str(error)
     return given or own, state.State(), (f"assuming the built-in settings: {why}",)
 
 
-def _objects(client: Client, kind: Kind, namespace: str) -> Iterator[Any]:
+def _objects(api: Api, kind: Kind, namespace: str) -> Iterator[Any]:
     try:
-        for raw in list_objects(client, kind.path_in(namespace)):
-            if kind.name != "Lease" or kind.read(raw) is not None:
-                yield kind.trimmed(raw)
-    except ApiError as error:
-        if not (kind.optional and error.status == 404):
+        for item in api.list(kind.resource, kind.scope(namespace), timeout_s=60):
+            if kind.name != "Lease" or kind.read(item.raw()) is not None:
+                yield kind.trimmed(item.raw())
+    except NotFoundError:
+        if not kind.optional:
             raise

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from kube.client import ApiError, connect
+from kube.client import connect
+from kube.errors import ApiError
 from tests.support.chart import CHART, SWITCHES, helm
 from tests.support.controlplane import AGENT_ACCOUNT, MANIFEST, ControlPlane, wait_until
 from tests.support.tools import conda_tool

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kube.client import ApiError, connect
+from kube.client import connect
+from kube.errors import ApiError
 from scheduler import config
 from scheduler.live.loop import Loop
 from scheduler.live.metrics import Metrics

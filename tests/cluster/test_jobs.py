@@ -13,12 +13,14 @@ import uuid
 import pytest
 
 from basics.errors import RunError
-from kube.client import ApiError, connect
+from kube.client import connect
+from kube.errors import NoAnswerError
+from kube.resources import DEPLOYMENTS, LEASES, ObjectRef
 from kube.watch import Watch
-from scheduler.jobs.api import path
 from scheduler.jobs.cron import SLOT
 from scheduler.jobs.live import JobControllers
 from scheduler.jobs.schema import dig, moment, stamp
+from scheduler.jobs.writes import RESOURCES
 from tests.support.chart import CHART, helm
 from tests.support.controlplane import MERGE_PATCH, ControlPlane, wait_until
 from tests.support.crds import CRDS, DEFINITIONS, create_custom, exists, install_crds, path_of
@@ -36,6 +38,11 @@ file = pathlib.Path(sys.argv.pop(1))
 live.JobControllers = functools.partial(live.JobControllers, clock=lambda: float(file.read_text()))
 sys.exit(main())
 """
+
+
+def path(kind, namespace="", name=""):
+    resource = (RESOURCES | {"Deployment": DEPLOYMENTS, "Lease": LEASES})[kind]
+    return ObjectRef(resource, namespace, name).path() if name else resource.path(namespace)
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +73,7 @@ class Space:
             scheduler_names=["slackwater"],
             identity="test",
             is_leader=is_leader,
+            handover_s=5,
             clock=lambda: self.now,
         )
         self._stack.callback(controllers.stop)
@@ -119,7 +127,9 @@ class Space:
         def note(raw):
             slots[raw["metadata"]["uid"]] = raw["metadata"]["annotations"][SLOT]
 
-        watch = Watch(self.plane.admin, path("Job", self.name), parse=note, on_change=lambda: None)
+        watch = Watch(
+            self.plane.admin, RESOURCES["Job"], self.name, parse=note, on_change=lambda: None
+        )
         self._stack.callback(watch.stop)
         watch.start()
         wait_until(watch.snapshot, "the list of jobs")
@@ -367,7 +377,7 @@ def test_a_slot_that_could_not_be_recorded_does_not_run_twice(space):
 
     def failing(method, where, **options):
         if where.endswith("/cronjobs/c/status"):
-            raise ApiError("the connection was cut")
+            raise NoAnswerError("the connection was cut")
         return request(method, where, **options)
 
     client.request = failing

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from kube.client import ApiError
+from kube.errors import ApiError
 from tests.support.controlplane import MERGE_PATCH, ControlPlane, wait_until
 from tests.support.crds import create_custom, install_crds, path_of
 from tests.support.livescheduler import (

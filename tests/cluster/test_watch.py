@@ -6,11 +6,14 @@ from fractions import Fraction
 
 import pytest
 
-from kube.client import ApiError, Client, connect
+from kube.api import Api
+from kube.client import Client, connect
 from kube.credentials import find_credentials
+from kube.errors import ApiError, NamespaceTerminatingError, NoAnswerError
 from kube.events import EventRecorder
 from kube.podfile import read_pod_file
 from kube.pods import parse_pod
+from kube.resources import CONFIG_MAPS, NAMESPACES, NODES, PODS, ObjectRef
 from kube.watch import Timing, Watch
 from tests.support.controlplane import wait_until
 from tests.support.pods import pod_manifest
@@ -31,7 +34,7 @@ class ObservedClient(Client):
 
     def stream(self, *args, **options):
         if self.cut_off:
-            raise ApiError("cut off")
+            raise NoAnswerError("cut off")
         return super().stream(*args, **options)
 
 
@@ -42,7 +45,7 @@ def follow():
     def start(client, node, **options):
         watch = Watch(
             client,
-            "/api/v1/pods",
+            PODS,
             field_selector=f"spec.nodeName={node}",
             parse=parse_pod,
             on_change=lambda: None,
@@ -88,7 +91,7 @@ def test_follows_the_pods_of_one_node(cluster, follow):
 def test_follows_nodes(cluster):
     watch = Watch(
         connect(cluster.agent_kubeconfig),
-        "/api/v1/nodes",
+        NODES,
         field_selector="metadata.name=watched",
         parse=lambda node: node["status"]["allocatable"]["cpu"],
         on_change=lambda: None,
@@ -182,6 +185,20 @@ def test_names_a_missing_verb_and_recovers_when_it_is_granted(cluster, follow):
         content_type="application/json-patch+json",
     )
     wait_until(lambda: watch.error is None, "recovery")
+
+
+def test_a_namespace_that_is_going_is_told_from_a_missing_role(cluster):
+    api = Api(cluster.admin)
+    api.create(NAMESPACES, "", {"metadata": {"name": "going"}})
+    api.delete(ObjectRef(NAMESPACES, "", "going"))
+
+    def refused():
+        try:
+            api.create(CONFIG_MAPS, "going", {"metadata": {"name": "late"}}, dryRun="All")
+        except NamespaceTerminatingError:
+            return True
+
+    wait_until(refused, "the refusal")
 
 
 def test_the_agent_may_not_read_secrets(cluster):

@@ -14,7 +14,7 @@ from agent.kernel.node import Node
 from agent.observe.sources.node import NodeSource, parse_node
 from agent.report.status import describe
 from cgroupfs.watch import CgroupEvents, Watcher
-from kube.errors import ApiError
+from kube.errors import NoAnswerError, refusal
 from kube.pods import PodSet, parse_pod
 from policies.api.actions import BatchNames
 from tests.support.pods import pod_manifest
@@ -184,6 +184,11 @@ class VirtualAgent:
         return [problem.message for problem in problems if problem.feature != "node"]
 
 
+def _refusal(status):
+    """Of the type that the real client raises."""
+    return type(refusal("", "", "", status, None))(f"answered {status}", status)
+
+
 class FakeApi(NodeSource):
     """The few calls of lending and eviction. tests/cluster makes the same ones for real."""
 
@@ -242,16 +247,19 @@ class FakeApi(NodeSource):
     def evicted(self):
         return [body["metadata"]["name"] for body in self.evictions]
 
-    def request(self, method, path, *, body=None, **_):
+    def request(self, method, path, *, query=None, body=None, **_):
         self.calls.append((method, path))
         for piece, status in self.refusals.items():
             if piece in path:
-                raise ApiError(f"answered {status}", status)
+                raise _refusal(status) if status else NoAnswerError(f"answered {status}")
         if path.endswith("/eviction"):
             return self._evict(body)
+        if method == "GET" and path.endswith("/pods"):
+            found = self.manifests.get(query["fieldSelector"].removeprefix("metadata.name="))
+            return {"items": [found] if found else []}
         if "/leases" in path:
             if (self.lease is None) != (method == "POST"):
-                raise ApiError("no such Lease", 404 if self.lease is None else 409)
+                raise _refusal(404 if self.lease is None else 409)
             self.lease = copy.deepcopy(body)
             return {}
         assert (method, path) == ("PATCH", "/api/v1/nodes/node-1/status")
@@ -263,9 +271,9 @@ class FakeApi(NodeSource):
     def _evict(self, body):
         metadata = self.manifests.get(body["metadata"]["name"], {}).get("metadata")
         if metadata is None:
-            raise ApiError("not found", 404)
+            raise _refusal(404)
         if metadata["uid"] != body["deleteOptions"]["preconditions"]["uid"]:
-            raise ApiError("the UID in the precondition does not match", 409)
+            raise _refusal(409)
         self.evictions.append(body)
         metadata["deletionTimestamp"] = "2025-01-01T00:00:00Z"
         self.changed()

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import yaml
 
-from kube.client import ApiError, connect
+from kube.client import connect
+from kube.errors import ApiError
 from tests.support.certificates import Authority, new_key, pem
 from tests.support.tools import conda_tool
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from kube.client import ApiError
+from kube.errors import ApiError
 from tests.support.controlplane import wait_until
 
 DIRECTORY = Path(__file__).parents[2] / "packaging" / "chart" / "files" / "crds"

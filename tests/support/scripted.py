@@ -34,8 +34,8 @@ def answer(body, status=200):
     return reply
 
 
-def failure(status, message=""):
-    return answer({"kind": "Status", "code": status, "message": message}, status)
+def failure(status, message="", **fields):
+    return answer({"kind": "Status", "code": status, "message": message, **fields}, status)
 
 
 def chunked(*chunks):
@@ -82,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             reply(self)
 
-    do_GET = do_POST = do_PATCH = _play  # noqa: N815
+    do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = _play  # noqa: N815
 
     def log_message(self, *_):
         pass

@@ -1,11 +1,11 @@
 """This node's own object in the API server."""
 
 from collections.abc import Callable
-from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from kube.fields import Fields
-from kube.quantity import parse_quantity
+from kube.resources import NODES
+from kube.watch import Watch
 from policies.api.view import NodeObject
 
 if TYPE_CHECKING:
@@ -35,11 +35,9 @@ NO_NODE = NodeSource()
 
 class ApiNode(NodeSource):
     def __init__(self, client: "Client", name: str, on_change: Callable[[], None]) -> None:
-        from kube.watch import Watch
-
         self._watch = Watch(
             client,
-            "/api/v1/nodes",
+            NODES,
             field_selector=f"metadata.name={name}",
             parse=parse_node,
             on_change=on_change,
@@ -48,7 +46,7 @@ class ApiNode(NodeSource):
 
     @property
     def known(self) -> bool:
-        return self._watch.snapshot() is not None
+        return self._watch.listed
 
     @property
     def error(self) -> str | None:
@@ -64,14 +62,10 @@ class ApiNode(NodeSource):
 
 def parse_node(raw: dict[str, Any]) -> NodeObject:
     metadata, status = Fields(raw).child("metadata"), Fields(raw).child("status")
-
-    def quantities(key: str) -> dict[str, Fraction]:
-        return {name: parse_quantity(text) for name, text in status.child(key).texts().items()}
-
     return NodeObject(
         uid=metadata.text("uid"),
         labels=metadata.child("labels").texts(),
         annotations=metadata.child("annotations").texts(),
-        capacity=quantities("capacity"),
-        allocatable=quantities("allocatable"),
+        capacity=status.child("capacity").quantities(),
+        allocatable=status.child("allocatable").quantities(),
     )

@@ -8,6 +8,8 @@ from agent.observe.filewatch import FileStamp
 from basics.textfile import InputError
 from kube.podfile import read_pod_file
 from kube.pods import PodSet, parse_pod
+from kube.resources import PODS
+from kube.watch import Watch
 
 if TYPE_CHECKING:
     from kube.client import Client
@@ -75,17 +77,14 @@ class PodFile:
 
 class ApiPods:
     def __init__(self, client: "Client", node_name: str, on_change: Callable[[], None]) -> None:
-        from kube.watch import Watch
-
         self.name = "API server"
         self._watch = Watch(
             client,
-            "/api/v1/pods",
+            PODS,
             field_selector=f"spec.nodeName={node_name}",
             parse=parse_pod,
             on_change=on_change,
         )
-        self._snapshot: object = None
         self._pods: PodSet | None = None
         self._watch.start()
 
@@ -94,12 +93,8 @@ class ApiPods:
         return self._watch.error
 
     def pods(self) -> PodSet | None:
-        snapshot = self._watch.snapshot()
-        if snapshot is not None and snapshot is not self._snapshot:
-            self._snapshot, self._pods = (
-                snapshot,
-                _with_last_good(PodSet(snapshot.items, snapshot.rejected), self._pods),
-            )
+        if (self._watch.changes() or self._pods is None) and (snapshot := self._watch.snapshot()):
+            self._pods = _with_last_good(PodSet(snapshot.items, snapshot.rejected), self._pods)
         return self._pods
 
     def close(self) -> None:

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kube.client import ApiError, Client, split_lines
+from kube.client import Client, split_lines
 from kube.credentials import Credentials
-from kube.errors import action
+from kube.errors import ApiError, action
 from tests.support.scripted import answer, chunked, failure, stream
 
 EVENTS = [{"a": "离线"}, {"b": "€\u2028"}]

@@ -9,7 +9,8 @@ import pytest
 
 from basics.textfile import InputError
 from kube import credentials
-from kube.client import ApiError, Client, connect
+from kube.client import Client, connect
+from kube.errors import ApiError
 from tests.support.certificates import Authority
 from tests.support.controlplane import write_kubeconfig
 from tests.support.scripted import answer, failure

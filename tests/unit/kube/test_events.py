@@ -4,6 +4,7 @@ from kube.events import EventRecorder, Limits
 from tests.support.controlplane import wait_until
 from tests.support.scripted import answer, failure
 
+TERMINATING = {"causes": [{"reason": "NamespaceTerminating", "field": "metadata.namespace"}]}
 CREATED = answer({}, 201)
 
 
@@ -40,7 +41,7 @@ def test_an_event_is_created_in_its_objects_namespace(serve):
         pytest.param([failure(503), failure(429), CREATED], None, id="retried"),
         pytest.param([failure(504), failure(409)], None, id="first-attempt-arrived"),
         pytest.param([failure(404)], None, id="namespace-gone"),
-        pytest.param([failure(403, "it is being terminated")], None, id="namespace-going"),
+        pytest.param([failure(403, details=TERMINATING)], None, id="namespace-going"),
         pytest.param([failure(503)] * 4, "answered 503", id="given-up"),
         pytest.param([failure(403)], '"create" on "events"', id="forbidden"),
     ],

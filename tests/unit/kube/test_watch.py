@@ -6,6 +6,7 @@ import pytest
 
 from kube.backoff import backoff_s
 from kube.pods import parse_pod
+from kube.resources import PODS
 from kube.watch import Timing, Watch
 from tests.support.controlplane import wait_until
 from tests.support.pods import pod_manifest
@@ -39,16 +40,17 @@ def error_event(code):
 class Follower:
     """A watch on a scripted server, and its `error` at each call of on_change."""
 
-    def __init__(self, server, timing):
+    def __init__(self, server, timing, optional):
         self.server = server
         self.changes = []
         self.watch = Watch(
             server.client(),
-            "/api/v1/pods",
+            PODS,
             field_selector="spec.nodeName=node-1",
             parse=parse_pod,
             on_change=lambda: self.changes.append(self.watch.error),
             timing=timing,
+            optional=optional,
         )
         self.watch.start()
 
@@ -66,8 +68,8 @@ class Follower:
 def follow(serve):
     followers = []
 
-    def start(*replies, timing=QUICK):
-        followers.append(Follower(serve(*replies), timing))
+    def start(*replies, timing=QUICK, optional=False):
+        followers.append(Follower(serve(*replies), timing, optional))
         return followers[-1]
 
     yield start
@@ -118,6 +120,45 @@ def test_applies_events_and_resumes_from_a_bookmark(follow):
     phases = {each.name: each.phase for each in f.watch.snapshot().items}
     assert phases == {"a": "Failed", "c": "Running"}
     assert f.changes == [None] * 4
+
+
+def test_changes_give_each_object_as_it_was_at_the_last_call_and_as_it_is(follow):
+    def phases():
+        changes = f.watch.changes().items()
+        return {key: (c.old and c.old.phase, c.new and c.new.phase) for key, c in changes}
+
+    f = follow(listing(1, pod("a"), pod("b"), pod("same")))
+    f.versions(2)
+    assert phases() == {f"default/{name}": (None, "Running") for name in ("a", "b", "same")}
+    assert phases() == {}
+    twice = [event("MODIFIED", pod("a", 2, phase=phase)) for phase in ("Unknown", "Failed")]
+    relisted = listing(9, pod("a", phase="Failed"), pod("same"), pod("c"))
+    f.server.add(events(*twice, then="end"), failure(410), relisted)
+    f.versions(5)
+    assert phases() == {
+        "default/a": ("Running", "Failed"),
+        "default/b": ("Running", None),
+        "default/c": (None, "Running"),
+    }
+
+
+def test_an_optional_resource_is_empty_while_it_is_not_installed(follow):
+    f = follow(failure(404), timing=replace(QUICK, settled_s=0), optional=True)
+    f.versions(2)
+    assert (f.watch.listed, f.names()) == (True, [])
+    f.server.add(listing(1, pod("a")))
+    f.versions(3)
+    assert list(f.watch.changes()) == ["default/a"]
+    f.server.add(failure(404))
+    assert f.versions(4) == [None, None, "1", None]
+    assert (f.watch.changes()["default/a"].new, any(f.changes)) == (None, False)
+
+
+def test_a_required_resource_that_is_not_installed_is_a_fault(follow):
+    f = follow(failure(404))
+    f.versions(2)
+    assert (f.watch.listed, f.watch.not_found) == (False, True)
+    assert "answered 404" in f.watch.error
 
 
 def test_nothing_is_announced_when_the_parsed_pods_are_equal(follow):

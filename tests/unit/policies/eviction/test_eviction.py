@@ -1,7 +1,10 @@
 """Victims, the budget that all evicting features share, and Rubik's three."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from agent.actions.removal import evict_pod
 from agent.config.load import parse
 from basics.textfile import InputError
 from policies.api.actions import Pressure, Use
@@ -89,6 +92,15 @@ def test_protected_pods_are_filtered_and_a_refusal_moves_on(api, machine):
         ("free", "Evicted"),
         ("guarded", "EvictionRefused"),
     ]
+
+
+def test_a_conflict_means_that_the_pod_has_gone_only_if_a_namesake_has_its_place(api):
+    api.add(batch_pod("job"), memory=GIB)
+    same = SimpleNamespace(namespace="default", name="job", uid=api.pods().pods[0].uid)
+    api.refusals["eviction"] = 409
+    assert evict_pod(api, same, None).outcome == "refused"
+    api.manifests["job"]["metadata"]["uid"] = "another"
+    assert evict_pod(api, same, None).outcome == "gone"
 
 
 def test_failed_call_starts_no_cooldown(api):

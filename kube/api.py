@@ -1,0 +1,110 @@
+"""Kubernetes' verbs, on any resource. Every call blocks, and raises a kind of ApiError."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from kube.errors import NotFoundError, NotLeaderError
+from kube.fields import Fields, Json
+from kube.resources import ObjectRef, Resource
+
+if TYPE_CHECKING:  # An agent without an API server does not load urllib3.
+    from kube.client import Client, Query
+
+MERGE = "application/merge-patch+json"
+STRATEGIC_MERGE = "application/strategic-merge-patch+json"
+LARGE_PAGE = 500
+
+
+class Api:
+    def __init__(self, client: "Client", *, timeout_s: float = 10) -> None:
+        self._client = client
+        self._timeout_s = timeout_s
+
+    def get(self, ref: ObjectRef) -> Fields | None:
+        """None if there is no such object."""
+        with contextlib.suppress(NotFoundError):
+            return Fields(self._client.request("GET", ref.path(), timeout_s=self._timeout_s))
+        return None
+
+    def list(
+        self, resource: Resource, namespace: str = "", *, timeout_s: float = 30, **selectors: str
+    ) -> Iterator[Fields]:
+        for page in self.pages(resource, namespace, {**selectors, "limit": LARGE_PAGE}, timeout_s):
+            yield from page.children("items")
+
+    def pages(
+        self, resource: Resource, namespace: str, query: "Query", timeout_s: float
+    ) -> Iterator[Fields]:
+        """A list in parts, so that no answer is large. `query` holds their size, as `limit`."""
+        path = resource.path(namespace)
+        while True:
+            page = Fields(self._client.request("GET", path, query=query, timeout_s=timeout_s))
+            if "items" not in page.raw():
+                raise page.bad("items", "missing")
+            yield page
+            if not (token := page.child("metadata").text("continue")):
+                return
+            query = {**query, "continue": token}
+
+    def create(self, resource: Resource, namespace: str, body: Json, **query: str) -> Fields:
+        return self._write("POST", resource.path(namespace), body, query)
+
+    def update(self, ref: ObjectRef, body: Json, subresource: str = "") -> None:
+        self._write("PUT", ref.path(subresource), body, {})
+
+    def patch(
+        self, ref: ObjectRef, body: Json, subresource: str = "", *, style: str = MERGE
+    ) -> None:
+        self._write("PATCH", ref.path(subresource), body, {}, content_type=style)
+
+    def patch_or_create(self, ref: ObjectRef, body: Json) -> None:
+        try:
+            self.patch(ref, body)
+        except NotFoundError:
+            self.create(ref.resource, ref.namespace, body)
+
+    def delete(self, ref: ObjectRef, **options: Any) -> None:
+        """Takes the fields of DeleteOptions. An object that has gone already is no error."""
+        with contextlib.suppress(NotFoundError):
+            self._write("DELETE", ref.path(), options or None, {})
+
+    def bind(self, pod: ObjectRef, node: str, metadata: Json, **query: str) -> None:
+        """The pod's UID in `metadata` keeps this from binding a namesake."""
+        target = {"kind": "Node", "name": node}
+        body = {"metadata": {"name": pod.name, **metadata}, "target": target}
+        self._write("POST", pod.path("binding"), body, query)
+
+    def evict(self, pod: ObjectRef, uid: str, **options: Any) -> None:
+        """Takes the fields of DeleteOptions."""
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": uid}, **options},
+        }
+        self._write("POST", pod.path("eviction"), body, {})
+
+    def _write(self, method: str, path: str, body: Any, query: "Query", **options: Any) -> Fields:
+        options.setdefault("timeout_s", self._timeout_s)
+        return Fields(self._client.request(method, path, query=query, body=body, **options))
+
+
+class FencedApi(Api):
+    """A leader's API. Its writes raise NotLeaderError once `leading()` is false.
+
+    A Lease fences nothing by itself, so the server is also told to give up on each write within
+    `handover_s`, the least time between our ceasing to lead and a successor's start.
+    """
+
+    def __init__(self, client: "Client", leading: Callable[[], bool], handover_s: float) -> None:
+        super().__init__(client)
+        self.leading = leading
+        self._server_timeout_s = min(handover_s * 0.8, 10)
+
+    def _write(self, method: str, path: str, body: Any, query: "Query", **options: Any) -> Fields:
+        if not self.leading():
+            raise NotLeaderError("this scheduler is no longer the leader")
+        limit_s = self._server_timeout_s
+        query = {**query, "timeout": f"{limit_s * 1000:.0f}ms"}
+        return super()._write(method, path, body, query, timeout_s=limit_s + 2, **options)

@@ -1,0 +1,75 @@
+"""What a pod asks of a node, after PodRequests in k8s.io/component-helpers/resource. No I/O."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from operator import add
+
+from kube.fields import Fields
+
+Requests = dict[str, Fraction]
+
+_CONTAINER_LISTS = (
+    ("initContainers", "initContainerStatuses"),
+    ("containers", "containerStatuses"),
+)
+
+
+def is_sidecar(init_container: Fields) -> bool:
+    return init_container.text("restartPolicy") == "Always"
+
+
+def container_requests(container: Fields) -> Requests:
+    """A limit without a request counts as the request."""
+    resources = container.child("resources")
+    return resources.child("limits").quantities() | resources.child("requests").quantities()
+
+
+def pod_requests(spec: Fields, status: Fields | None = None) -> Requests:
+    """With `status`, a resize that is under way counts too. Raises BadField."""
+    running: Requests = {}
+    peak: Requests = {}
+    for key, status_key in _CONTAINER_LISTS:
+        statuses = (
+            {each.text("name"): each for each in status.children(status_key)} if status else {}
+        )
+        for container in spec.children(key):
+            requests = container_requests(container)
+            if status and (found := statuses.get(container.text("name"))):
+                requests |= _resized(container, found, infeasible=_is_infeasible(status))
+            # An init container runs beside the sidecars before it, and then makes way.
+            together = _merge(running, requests, add)
+            peak = _merge(peak, together, max)
+            if key == "containers" or is_sidecar(container):
+                running = together
+    if spec.raw().get("resources"):
+        # A pod-level limit stands in only for a resource that no container asks for.
+        peak = _pod_level(spec, "limits") | peak | _pod_level(spec, "requests")
+    return _merge(peak, spec.child("overhead").quantities(), add)
+
+
+def _is_infeasible(status: Fields) -> bool:
+    return status.text("resize") == "Infeasible" or any(
+        (each.text("type"), each.text("reason")) == ("PodResizePending", "Infeasible")
+        for each in status.children("conditions")
+    )
+
+
+def _resized(container: Fields, status: Fields, *, infeasible: bool) -> Requests:
+    """The largest of what is allocated, in force and, unless it never will be, asked for."""
+    in_force = status.child("resources").child("requests").quantities()
+    granted = _merge(status.child("allocatedResources").quantities(), in_force, max)
+    asked = container.child("resources").child("requests").quantities()
+    return granted if infeasible else _merge(asked, granted, max)
+
+
+def _pod_level(spec: Fields, key: str) -> Requests:
+    """Kubernetes takes only these resources for a whole pod."""
+    amounts = spec.child("resources").child(key).quantities().items()
+    return {k: v for k, v in amounts if k in ("cpu", "memory") or k.startswith("hugepages-")}
+
+
+def _merge(left: Requests, right: Requests, combine: Callable[..., Fraction]) -> Requests:
+    merged = dict(left)
+    for name, amount in right.items():
+        merged[name] = combine(left[name], amount) if name in left else amount
+    return merged

@@ -1,0 +1,94 @@
+"""The job controllers' writes that take more than one verb, and their look-out for Volcano's."""
+
+import contextlib
+
+from kube import resources
+from kube.api import Api, FencedApi
+from kube.errors import ConflictError, NotFoundError
+from kube.fields import Fields, Json, object_key
+from kube.resources import ObjectRef
+from scheduler.jobs.schema import moment, owner
+
+RESOURCES = {
+    resource.kind: resource
+    for resource in (
+        resources.VOLCANO_JOBS,
+        resources.VOLCANO_CRON_JOBS,
+        resources.POD_GROUPS,
+        resources.PODS,
+        resources.SERVICES,
+        resources.CONFIG_MAPS,
+        resources.CLAIMS,
+        resources.NETWORK_POLICIES,
+    )
+}
+_LEASE_SLACK_S = 60  # For clocks that differ.
+
+
+class StaleError(Exception):
+    """The plan no longer holds, because its object has changed."""
+
+
+def create(api: FencedApi, manifest: Json) -> Json:
+    resource, namespace, _ = _ref(manifest)
+    # Otherwise the server would drop a misspelled field of a pod template without a word.
+    return api.create(resource, namespace, manifest, fieldValidation="Strict").raw()
+
+
+def ensure(api: FencedApi, manifest: Json, *, update: bool) -> None:
+    """Create one of a job's objects, or bring it up to date. Another's is never touched."""
+    ref = _ref(manifest)
+    if (found := api.get(ref)) is None:
+        create(api, manifest)
+    elif not _has_same_owner(found, manifest):
+        what = f"{ref.resource.kind} {ref.name}"
+        raise ConflictError(f"{what} already exists, and does not belong to this job")
+    elif update:
+        key = "data" if "data" in manifest else "spec"
+        wanted = dict(manifest[key])
+        for name in ("minTaskMember", "minResources"):  # A merge would keep their old keys.
+            if name in wanted:
+                wanted[name] = dict.fromkeys(found.child(key).child(name).raw()) | wanted[name]
+        api.patch(ref, {"metadata": {"uid": found.child("metadata").text("uid")}, key: wanted})
+
+
+def remove(api: FencedApi, manifest: Json) -> None:
+    """Undo `ensure`."""
+    found = api.get(_ref(manifest))
+    if found and _has_same_owner(found, manifest):
+        delete(api, _ref(manifest), uid=found.child("metadata").text("uid"))
+
+
+def delete(api: FencedApi, ref: ObjectRef, **preconditions: str) -> None:
+    with contextlib.suppress(ConflictError):  # No longer the one that we meant.
+        api.delete(ref, preconditions=preconditions, propagationPolicy="Background")
+
+
+def set_status(api: FencedApi, raw: Json, status: Json) -> None:
+    """Only if `raw` is still the object's latest version."""
+    if status != raw.get("status"):
+        try:
+            api.update(_ref(raw), raw | {"status": status}, "status")
+        except (NotFoundError, ConflictError) as error:
+            raise StaleError from error
+
+
+def volcano_controller(api: Api, now: float) -> str | None:
+    """What shows that Volcano's own controller runs in this cluster, if anything does."""
+    for each in api.list(resources.DEPLOYMENTS, labelSelector="app=volcano-controller"):
+        if any(each.child(part).integer("replicas", default=0) for part in ("spec", "status")):
+            return f"Deployment {object_key(each.raw())}"
+    for each in api.list(resources.LEASES, fieldSelector="metadata.name=vc-controller-manager"):
+        spec = each.child("spec")
+        if spec.text("holderIdentity") and now < moment(spec.text("renewTime")) + _LEASE_SLACK_S:
+            return f"Lease {object_key(each.raw())}"
+    return None
+
+
+def _has_same_owner(found: Fields, manifest: Json) -> bool:
+    return bool(owner(found.raw(), "Job").get("uid") == owner(manifest, "Job")["uid"])
+
+
+def _ref(manifest: Json) -> ObjectRef:
+    metadata = manifest["metadata"]
+    return ObjectRef(RESOURCES[manifest["kind"]], metadata["namespace"], metadata["name"])

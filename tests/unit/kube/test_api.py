@@ -1,0 +1,78 @@
+import pytest
+
+from kube import errors
+from kube.api import Api, FencedApi
+from kube.resources import LEASES, NODES, PODS, ObjectRef
+from tests.support.scripted import answer, failure
+
+POD = ObjectRef(PODS, "ns", "a")
+WRITES = {
+    "create": lambda api: api.create(PODS, "ns", {}),
+    "update": lambda api: api.update(POD, {}),
+    "patch": lambda api: api.patch(POD, {}),
+    "patch_or_create": lambda api: api.patch_or_create(POD, {}),
+    "delete": lambda api: api.delete(POD),
+    "bind": lambda api: api.bind(POD, "n", {"uid": "u"}),
+    "evict": lambda api: api.evict(POD, "u"),
+}
+
+
+def test_names_cannot_leave_their_place_in_a_path():
+    assert ObjectRef(NODES, "", "a/b").path("status") == "/api/v1/nodes/a%2Fb/status"
+    assert LEASES.path("x?y") == "/apis/coordination.k8s.io/v1/namespaces/x%3Fy/leases"
+
+
+@pytest.mark.parametrize(
+    ("status", "kind"),
+    [
+        (401, errors.UnauthorizedError),
+        (403, errors.ForbiddenError),
+        (404, errors.NotFoundError),
+        (409, errors.ConflictError),
+        (410, errors.ExpiredError),
+        (422, errors.ApiError),
+        (429, errors.TooManyRequestsError),
+        (503, errors.ServerError),
+        (504, errors.GatewayTimeoutError),
+    ],
+)
+def test_a_failure_has_the_type_of_its_status_whatever_its_text(serve, status, kind):
+    server = serve(*[failure(status, "not found: it is being terminated")] * 2)
+    with pytest.raises(errors.ApiError) as caught:
+        Api(server.client()).patch(POD, {})
+    assert type(caught.value) is kind
+
+
+def test_an_absent_object_reads_as_none_is_deleted_already_and_is_created_by_a_patch(serve):
+    server = serve(*[failure(404)] * 3, answer({}))
+    api = Api(server.client())
+    assert api.get(POD) is None
+    api.delete(POD)
+    api.patch_or_create(POD, {"spec": {}})
+    last = server.requests[-1]
+    assert (last.method, last.path, last.body) == ("POST", PODS.path("ns"), {"spec": {}})
+
+
+def test_a_list_follows_its_pages(serve):
+    first = {"metadata": {"continue": "next"}, "items": [{"n": 1}]}
+    server = serve(answer(first), answer({"items": [{"n": 2}]}))
+    found = Api(server.client()).list(PODS, labelSelector="a=b")
+    assert [each.text("n") for each in found] == ["1", "2"]
+    assert server.requests[1].query == {"labelSelector": "a=b", "limit": "500", "continue": "next"}
+
+
+def test_every_verb_that_writes_is_tested_for_the_fence():
+    verbs = {name for name in vars(Api) if not name.startswith("_")}
+    assert verbs - {"get", "list", "pages"} == set(WRITES)
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_leaders_write_ends_before_a_successor_starts_and_none_follows_it(serve, write):
+    server, leading = serve(answer({}), answer({})), True
+    api = FencedApi(server.client(), lambda: leading, handover_s=5)
+    write(api)
+    leading = False
+    with pytest.raises(errors.NotLeaderError):
+        write(api)
+    assert [request.query for request in server.requests] == [{"timeout": "4000ms"}]
+    assert api.get(POD) is not None
