@@ -2,7 +2,7 @@
 
 import contextlib
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from inotify_simple import INotify, flags
@@ -38,7 +38,7 @@ class CgroupEvents:
 class Watcher:
     """Without `live`, or where inotify refuses, it lists directories anew each time."""
 
-    def __init__(self, *, live: bool) -> None:
+    def __init__(self, *, live: bool, open_inotify: Callable[[], INotify] = INotify) -> None:
         self.error: str | None = None
         self._inotify: INotify | None = None
         self._locations: dict[int, Location] = {}
@@ -47,7 +47,7 @@ class Watcher:
         self._followed: set[Location] = set()
         if live:
             try:
-                self._inotify = INotify()
+                self._inotify = open_inotify()
             except OSError as error:
                 self.error = f"no inotify ({error.strerror}): raise fs.inotify.max_user_instances"
 

@@ -1,1 +1,1 @@
-"""Pure decisions, one module per feature. Nothing here does I/O or reads a clock."""
+"""Pure decisions, in a folder for each subject. Nothing here does I/O or reads a clock."""

@@ -1,14 +1,43 @@
-"""One pass: observe, decide, write. The daemon says when."""
+"""One pass: observe, decide, write. The daemon says when.
+
+Theory of operation
+-------------------
+Policies never write. Each says what it wants, the wants are merged into one *claim* for each knob,
+and the writer makes the files agree with the claims. A knob that nobody claims any more goes back
+to the original in the journal. So a pass can be repeated, cut short or skipped at no risk.
+
+The simplest engine would do all of that every time, and a *full* pass does, every few seconds.
+That is the safety net: whatever else is missed is mended then. The passes between them are the
+same steps with work left out, because some loops run ten times a second:
+
+1. `plan_pass` says, from the time and the events, how much must be looked at.
+2. The inventory joins pods with cgroups, if either has changed.
+3. `Drift` drops the cached values that inotify has put in doubt, and names the claimed knobs that
+   someone else has written.
+4. The policies that are due take their step. All of them decide if the world has moved.
+5. `Claims` merges the wants that have changed.
+6. Offers and evictions are handed to other threads.
+7. The writer gets the targets that steps 3 to 5 named, less those that `may_undo` forbids.
+8. Changes and problems are reported, if there can be new ones.
+
+Until the pods have been listed the policies see only units and plain cgroups, and nothing that a
+pod may need is undone. If the config depends on the node's labels, nothing is decided before them.
+"""
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
 
 from agent.actions.api_access import ApiAccess
 from agent.actions.dispatch import Actions
 from agent.actions.reporter import Reporter
+from agent.config.features import BATCH_LIMITS
 from agent.config.load import Loaded
-from agent.engine.runner import Runner
+from agent.engine.plan import Deadlines, Plan, plan_pass
+from agent.engine.runner import Runner, run_policies
+from agent.engine.undo import may_undo
 from agent.kernel.node import Node
 from agent.observe.checks import Finding, check
 from agent.observe.harm import HarmMeter
@@ -16,20 +45,18 @@ from agent.observe.inventory import Inventory
 from agent.observe.readings import PassReadings
 from agent.observe.sources.node import NO_NODE, NodeSource
 from agent.observe.sources.pods import PodSource
-from agent.write.claims import Claim, entangled, merge
+from agent.write.claims import Claims, merge
 from agent.write.drift import Drift
 from agent.write.journal import Journal
 from agent.write.writer import Change, Writer
 from cgroupfs.knobs import Target
 from cgroupfs.watch import CgroupEvents, Watcher
 from kube.pods import PodSet
-from policies.api.policy import Problem, Want
+from policies.api.policy import Problem
 from policies.api.view import NodeObject, NodeView
 from policies.readings.declared import declared
 
 ACTIONS_S = 0.95  # A loop that ticks faster need not take the offer and evictions along.
-RESCAN_S = 60  # How long directory listings and node-wide probes are trusted.
-LIMITS = "resources"  # The feature that limits batch pods.
 
 
 class Engine:
@@ -46,6 +73,7 @@ class Engine:
         node_source: NodeSource = NO_NODE,
         access: ApiAccess | None = None,
         dry_run: bool = False,
+        executor: Executor | None = None,
     ) -> None:
         self.node = node
         self.node_name = node_name
@@ -53,14 +81,14 @@ class Engine:
         self.reporter = reporter
         self.dry_run = dry_run
         self.journal = Journal(state_dir, node, read_only=dry_run)
-        self.writer = Writer(node, self.journal, dry_run=dry_run)
+        self.writer = Writer(node, self.journal, dry_run=dry_run, executor=executor)
         self.inventory = Inventory(node, watcher)
         access = access or ApiAccess()
         self.inventory.batch_resources = access.names
         self.actions = Actions(access, node, reporter, state_dir, dry_run=dry_run)
         self.harm = HarmMeter()
         self.runners: dict[str, Runner] = {}
-        self.claims: dict[Target, Claim] = {}
+        self.claims = Claims()
         self.pods: PodSet | None = None
         self.synced = False
         """Whether a pass has been made with the pods known."""
@@ -68,12 +96,10 @@ class Engine:
         self._node_source = node_source
         self._node_object: NodeObject | None = None
         self._watcher = watcher
-        self._drift = Drift(node.tree.layout, watcher, self.journal, self.writer)
-        self._acted_s = 0.0
-        self._untold = False
-        """Whether this pass has decided or acted, and so may have met or cleared a problem."""
+        self._drift = Drift(node, watcher, self.claims, self.writer)
+        self._due = Deadlines()
+        self._acted_s = -math.inf
         self._declared: dict[Target, int] = {}
-        self._rescan_s = 0.0
         self.configure(loaded)
 
     def configure(self, loaded: Loaded) -> None:
@@ -88,76 +114,40 @@ class Engine:
             self.runners[feature.name] = runner if runner and keep else Runner(feature, settings)
         self._features = {name: runner.settings for name, runner in self.runners.items()}
         self.harm.configure(self.runners)
-        self._full_s = 0.0
-
-    @property
-    def blocker(self) -> str | None:
-        """Why the agent is not ready, if that is so."""
-        return self._obstacle or self.actions.blocker
-
-    @property
-    def _obstacle(self) -> str | None:
-        """Why nothing new can be protected."""
-        blocking = (str(finding) for finding in self._findings if finding.blocks)
-        parts = (self.writer.journal_error, self.inventory.blocker)
-        return next(filter(None, (*blocking, *parts)), None)
-
-    @property
-    def _unlimited(self) -> str | None:
-        """Why a new batch pod would not be held to its limits."""
-        runner, faults = self.runners.get(LIMITS), self.writer.faults.values()
-        failed = (f.message for f in faults if f.feature == LIMITS and not f.of_the_value)
-        return self._obstacle or (runner and runner.crash) or next(failed, None)
+        self._due = replace(self._due, full_s=0)
 
     def due_s(self) -> float:
         """When the next pass is needed, if nothing happens before."""
-        times = [self._full_s, self.inventory.retry_at_s, self._drift.due_s]
+        times = [self._due.full_s, self.inventory.retry_at_s, self._drift.due_s]
         times += [runner.due_s for runner in self.runners.values()]
         times.append(self.harm.due_s if self.pods is not None else None)
+        times.append(0 if self.writer.has_work else None)
         return min(time_s for time_s in times if time_s is not None)
 
-    def known_pods(self) -> PodSet | None:
-        """None also while the node's labels, which choose the config, are still to come."""
-        source = self._node_source
-        if source.known or (source.error and not self._file.needs_labels):
-            return self.source.pods()
-        return None
-
-    @property
-    def source_error(self) -> str | None:
-        return self.source.error or (self._node_source.error if self._file.needs_labels else None)
-
     def run_pass(self, now_s: float, events: CgroupEvents) -> None:
-        pods = self.known_pods()
-        self._follow_node()
-        full = now_s >= self._full_s or (self.pods is None and pods is not None)
-        if full:
-            self._begin_full_pass(now_s)
-        settled = self.inventory.retry_at_s is not None and now_s >= self.inventory.retry_at_s
-        moved = full or bool(events.reshaped)
-        if moved or settled or pods is not self.pods:
-            self.pods, self._acted_s = pods, -math.inf  # The offer counts pods without a cgroup.
-            known = pods or PodSet((), {})
-            moved |= self.inventory.refresh(self.loaded.config, known, events.born, now_s)
-        readings = PassReadings(self.node, self.journal.entries, self._drift.kept)
+        plan = self._observe(now_s, events)
+        readings = PassReadings(self.node, self.journal.entries, self._drift.cache)
         targets, disturbed = self._drift.take_in(events, readings)
-        if pods is not None or not self._file.needs_labels:
+        if disturbed:
+            plan = plan.with_outside_writes()
+        needs_report = self.pods is None
+        if self._config_is_chosen:
             for name in self.actions.woken() & self.runners.keys():
                 self.runners[name].due_s = 0
             view = self.harm.added_to(self._view(now_s, readings))
-            if moved and pods is not None:
-                whole = self.inventory.knows_every_pod
-                self._declared = dict(declared(view, self.journal.entries, tiers=whole))
-            self.writer.adopt_declared(self._declared, readings)
-            targets |= self._decide(view, moved=moved, afresh=moved or disturbed)
-        if full:
-            targets |= {*self.claims, *self.journal.entries, *self.writer.faults}
+            self._adopt_declared(view, readings, plan)
+            decided, has_news = self._decide(view, plan)
+            targets, needs_report = targets | decided, needs_report or has_news
+        targets |= self.writer.put_off
+        if plan.full:
+            targets |= {*self.claims.by_target, *self.journal.entries, *self.writer.faults}
         targets = self._drift.ready(targets, events, now_s)
-        changes = self.writer.reconcile(filter(self._may_touch, targets), self.claims, readings)
+        allowed = filter(self._may_touch, targets)
+        changes = self.writer.reconcile(allowed, self.claims.by_target, readings)
         self._drift.note(changes)
-        if self._untold or targets or changes or pods is None:
+        if needs_report or targets or changes:
             self._report(changes)
-        self.synced = pods is not None
+        self.synced = self.pods is not None
 
     def finish(self, *, undo_transient: bool) -> None:
         """Marks and caps stay for the next agent, so that an upgrade opens no gap."""
@@ -171,11 +161,51 @@ class Engine:
         self.actions.settle()
         self._report(changes)
 
-    def _follow_node(self) -> None:
-        old, new = self._node_object, self._node_source.node()
+    # Observe
+
+    def known_pods(self) -> PodSet | None:
+        """None also while the node's labels, which choose the config, are still to come."""
+        source = self._node_source
+        if source.known or (source.error and not self._file.needs_labels):
+            return self.source.pods()
+        return None
+
+    @property
+    def source_error(self) -> str | None:
+        return self.source.error or (self._node_source.error if self._file.needs_labels else None)
+
+    @property
+    def _config_is_chosen(self) -> bool:
+        return self.pods is not None or not self._file.needs_labels
+
+    def _observe(self, now_s: float, events: CgroupEvents) -> Plan:
+        pods, old, new = self.known_pods(), self._node_object, self._node_source.node()
         self._node_object = new
         if new and (not old or (old.labels, old.annotations) != (new.labels, new.annotations)):
             self.configure(self._file)
+        plan, self._due = plan_pass(
+            now_s,
+            self._due,
+            self.loaded.config.agent.reconcile_interval,
+            first_pods=self.pods is None and pods is not None,
+            new_pods=pods is not self.pods,
+            new_cgroups=bool(events.reshaped),
+            settled_s=self.inventory.retry_at_s,
+        )
+        self.pods = pods
+        if plan.full:
+            self._drift.start_afresh()
+            self.node.tree.counters.close()
+            self.journal.check_file()
+        if plan.rescan:
+            self._watcher.forget()
+            self.node.forget_support()
+            self._findings = check(self.node)
+        if plan.relist and self.inventory.refresh(
+            self.loaded.config, pods or PodSet((), {}), events.born, now_s
+        ):
+            return plan.with_new_workloads()
+        return plan
 
     def _view(self, now_s: float, readings: PassReadings) -> NodeView:
         return NodeView(
@@ -193,75 +223,68 @@ class Engine:
             ),
         )
 
-    def _begin_full_pass(self, now_s: float) -> None:
-        interval_s = self.loaded.config.agent.reconcile_interval
-        self._full_s = (now_s // interval_s + 1) * interval_s  # On the policies' grid.
-        self._drift.start_afresh()
-        self.node.tree.counters.close()
-        self.journal.check_file()
-        if now_s >= self._rescan_s:
-            self._rescan_s = now_s + RESCAN_S
-            self._watcher.forget()
-            self.node.forget_support()
-            self._findings = check(self.node)
+    def _adopt_declared(self, view: NodeView, readings: PassReadings, plan: Plan) -> None:
+        if plan.probe and self.pods is not None:
+            whole = self.inventory.knows_every_pod
+            self._declared = dict(declared(view, self.journal.entries, tiers=whole))
+        self.writer.adopt_declared(self._declared, readings)
 
-    def _decide(self, view: NodeView, *, moved: bool, afresh: bool) -> set[Target]:
-        """Run the policies, and hand on their actions. Returns the targets that are due."""
-        runners = [r for r in self.runners.values() if afresh or view.now_s >= r.due_s]
-        act = afresh
-        changed: list[Want] = []
-        due: set[Target] = set()
-        for runner in runners:
-            before, crash = runner.decision, runner.crash
-            if runner.run(view, probe=moved, decide=afresh) and runner.decision:
-                due.update(w.target for w in runner.decision.wants if w.target.knob.polled)
-                act |= bool(runner.decision.actions)
-            self._untold |= runner.decision is not before or runner.crash != crash
-            old, new = (each.wants if each else () for each in (before, runner.decision))
-            if not afresh and old is not new and old != new:
-                changed += (*old, *new)
-        if act or not runners or view.now_s - self._acted_s >= ACTIONS_S:
-            self._acted_s, self._untold = view.now_s, True
+    # Decide
+
+    def _decide(self, view: NodeView, plan: Plan) -> tuple[set[Target], bool]:
+        """The targets that are due, and whether a problem may have come or gone."""
+        done = run_policies(self.runners.values(), view, plan)
+        targets = done.polled
+        if plan.decide_all or done.changed:
+            wants = {name: runner.wants for name, runner in self.runners.items()}
+            changed = None if plan.decide_all else done.changed
+            targets |= self.claims.update(wants, view.readings, changed)
+            self._drift.follow(anew=plan.probe)
+        if act := done.needs_actions or view.now_s - self._acted_s >= ACTIONS_S:
+            self._acted_s = view.now_s
             decisions = {name: runner.decision for name, runner in self.runners.items()}
             self.actions.run(view, self.loaded.config, self.pods, decisions, self._unlimited)
-        if afresh or changed:
-            due |= self._merge(view, None if afresh else entangled(changed), moved=moved)
-        return due
-
-    def _merge(self, view: NodeView, only: set[Target] | None, *, moved: bool) -> set[Target]:
-        """Settle these targets, or all. Returns those whose claim has come, gone or changed."""
-        wants = {name: r.decision.wants for name, r in self.runners.items() if r.decision}
-        old = self.claims
-        if only is not None:
-            wants = {name: [w for w in each if w.target in only] for name, each in wants.items()}
-            old = {target: old[target] for target in only if target in old}
-        new = merge(wants, view.readings)
-        gone = old.keys() - new.keys()
-        self.claims = new if only is None else self.claims | new
-        for target in gone:
-            self.claims.pop(target, None)
-        if moved or new.keys() != old.keys():
-            self._drift.follow(self.claims)
-        return gone | {
-            target
-            for target, claim in new.items()
-            if target not in old or old[target].want.value != claim.want.value
-        }
+        return targets, act or done.needs_report
 
     def _may_touch(self, target: Target) -> bool:
-        """Not knowing whether a value is wanted is no reason to undo it."""
         entry = self.journal.entries.get(target)
-        if target in self.claims or entry is None:
+        if entry is None or target in self.claims.by_target:
             return True
-        if entry.transient:  # The pods tell of a resize, but are not waited for through an outage.
-            return self.pods is not None or self.source_error is not None
-        runner = self.runners.get(entry.feature)
-        if self.pods is None or self.inventory.blocker or entry.workload in self.pods.rejected:
-            return runner is None and not (self.pods is None and self._file.needs_labels)
-        return runner is None or runner.decision is not None
+        runner, pods = self.runners.get(entry.feature), self.pods
+        return may_undo(
+            transient=entry.transient,
+            owner="off" if runner is None else "decided" if runner.decision else "undecided",
+            pods="known" if pods else "unreachable" if self.source_error else "awaited",
+            workload_is_seen=not (
+                self.inventory.blocker or (pods and entry.workload in pods.rejected)
+            ),
+            config_is_chosen=self._config_is_chosen,
+        )
+
+    # Report
+
+    @property
+    def blocker(self) -> str | None:
+        """Why the agent is not ready, if that is so."""
+        return self._obstacle or self.actions.blocker
+
+    @property
+    def _obstacle(self) -> str | None:
+        """Why nothing new can be protected."""
+        blocking = (str(finding) for finding in self._findings if finding.blocks)
+        parts = (self.writer.journal_error, self.inventory.blocker)
+        return next(filter(None, (*blocking, *parts)), None)
+
+    @property
+    def _unlimited(self) -> str | None:
+        """Why a new batch pod would not be held to its limits."""
+        runner, faults = self.runners.get(BATCH_LIMITS.name), self.writer.faults.values()
+        failed = (
+            f.message for f in faults if f.feature == BATCH_LIMITS.name and not f.of_the_value
+        )
+        return self._obstacle or (runner and runner.crash) or next(failed, None)
 
     def _report(self, changes: list[Change]) -> None:
-        self._untold = False
         self.reporter.changes(changes, self.inventory.workloads)
         self.reporter.problems("engine", self._problems())
 

@@ -23,7 +23,7 @@ def describe_support(name: str, support: Support) -> dict[str, Any]:
 
 def describe(engine: Engine) -> dict[str, Any]:
     settings = defaultdict(list)
-    for claim in engine.claims.values():
+    for claim in engine.claims.by_target.values():
         owner = claim.want.workload
         settings[owner.cgroup if owner else None].append(_setting(engine, claim))
     roots = engine.inventory.kubelet_roots

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from cgroupfs.knobs import CPU_BURST_US, CPU_QUOTA_US, Target
@@ -12,6 +13,45 @@ from policies.api.view import Readings
 class Claim(NamedTuple):
     feature: str
     want: Want
+
+
+class Claims:
+    """What is wanted of the node now."""
+
+    def __init__(self) -> None:
+        self.by_target: dict[Target, Claim] = {}
+        self.by_place: dict[str, list[Target]] = {}
+        """The same object for as long as the same targets are claimed."""
+
+    def update(
+        self,
+        wants: Mapping[str, Iterable[Want]],
+        readings: Readings,
+        changed: Iterable[Want] | None,
+    ) -> set[Target]:
+        """Merge anew what the `changed` wants bear on, or with None everything.
+
+        Returns the targets whose claim has come, gone or changed its value.
+        """
+        old = self.by_target
+        if changed is not None:
+            only = _entangled(changed)
+            wants = {name: [w for w in each if w.target in only] for name, each in wants.items()}
+            old = {target: old[target] for target in only if target in old}
+        new = merge(wants, readings)
+        gone = old.keys() - new.keys()
+        self.by_target = new if changed is None else self.by_target | new
+        for target in gone:
+            self.by_target.pop(target, None)
+        if new.keys() != old.keys():
+            self.by_place = {}
+            for target in filter(attrgetter("place"), self.by_target):
+                self.by_place.setdefault(target.place, []).append(target)
+        return gone | {
+            target
+            for target, claim in new.items()
+            if target not in old or old[target].want.value != claim.want.value
+        }
 
 
 def merge(wants: Mapping[str, Iterable[Want]], readings: Readings) -> dict[Target, Claim]:
@@ -27,7 +67,7 @@ def merge(wants: Mapping[str, Iterable[Want]], readings: Readings) -> dict[Targe
     return claims
 
 
-def entangled(wants: Iterable[Want]) -> set[Target]:
+def _entangled(wants: Iterable[Want]) -> set[Target]:
     """The targets whose claims these wants can have a say in, or draw on."""
     targets = {want.target for want in wants}
     places = [t.place for t in targets if t.knob is CPU_QUOTA_US or t.knob is CPU_BURST_US]

@@ -1,15 +1,15 @@
 """Which wanted values need a look now, because something happened where they live."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from agent.kernel.node import Node
 from agent.observe.knob_cache import KnobCache
 from agent.observe.readings import PassReadings
-from agent.write.journal import Journal
+from agent.write.claims import Claims
 from agent.write.writer import Change, Writer
 from cgroupfs.knobs import CPU_WEIGHT, CgroupKnob, Target, changed_by
 from cgroupfs.kubelet import tier_of
-from cgroupfs.layout import Layout
 from cgroupfs.watch import CgroupEvents, Watcher
 
 # Prompt repairs of one knob between two full passes. Beyond that, something is fighting us.
@@ -20,10 +20,11 @@ TIER_QUIET_S = 1.0
 
 
 class Drift:
-    def __init__(self, layout: Layout, watcher: Watcher, journal: Journal, writer: Writer) -> None:
-        self.kept = KnobCache(layout, watcher)
-        self._layout, self._watcher, self._journal, self._writer = layout, watcher, journal, writer
-        self._by_place: dict[str, list[Target]] = {}
+    def __init__(self, node: Node, watcher: Watcher, claims: Claims, writer: Writer) -> None:
+        self.cache = KnobCache(node, watcher)
+        self._layout, self._watcher = node.tree.layout, watcher
+        self._claims, self._writer = claims, writer
+        self._followed: object = None
         self._repairs: Counter[Target] = Counter()
         self._busy_until_s: dict[str, float] = {}
         self._put_off: set[Target] = set()
@@ -46,39 +47,38 @@ class Drift:
 
     def start_afresh(self) -> None:
         self._repairs.clear()
-        self.kept.clear()
+        self.cache.clear()
 
-    def follow(self, targets: Iterable[Target]) -> None:
-        by_place = defaultdict(list)
-        locations = set(self.kept.locations)
-        for target in targets:
-            if target.place:
-                by_place[target.place].append(target)
-                knob, layout = target.knob, self._layout
+    def follow(self, *, anew: bool) -> None:
+        """Watch the cgroups of what is claimed or cached. `anew`: some may have come or gone."""
+        if anew or self._followed is not self._claims.by_place:
+            self._followed, layout = self._claims.by_place, self._layout
+            locations = set(self.cache.locations)
+            for knob, place, _ in self._claims.by_target:
                 home = layout.hierarchy(knob.controller) if isinstance(knob, CgroupKnob) else None
-                locations.add((home or layout.primary, target.place))
-        self._by_place = by_place
-        self._watcher.follow(locations)
+                if place:
+                    locations.add((home or layout.primary, place))
+            self._watcher.follow(locations)
 
     def take_in(self, events: CgroupEvents, readings: PassReadings) -> tuple[set[Target], bool]:
         """The targets to look at, and whether the policies should decide again."""
         if not (events.written or events.reshaped):
             return set(), False
-        doubted = self.kept.forget(events)
+        doubted = self.cache.forget(events)
         targets = set(self._touched(events, readings))
         return targets, bool(targets) or any(readings.value(t) != old for t, old in doubted.items())
 
     def note(self, changes: Iterable[Change]) -> None:
         for change in changes:
-            self.kept.forget_value(change.target)
+            self.cache.forget_value(change.target)
             self._repairs[change.target] += change.kind == "repaired"
 
     def _touched(self, events: CgroupEvents, readings: PassReadings) -> Iterator[Target]:
-        for place, targets in self._by_place.items() if events.reshaped else ():
+        for place, targets in self._claims.by_place.items() if events.reshaped else ():
             if events.is_reshaped(place):
                 yield from targets
         for target in self._written(events):
-            entry = self._journal.entries.get(target)
+            entry = self._writer.journal.entries.get(target)
             echo = entry is not None and entry.written[:1] == (readings.value(target),)
             # A refused write is announced too, and would be retried without end.
             hopeless = target in self._writer.faults or self._repairs[target] >= MAX_PROMPT_REPAIRS
@@ -88,4 +88,6 @@ class Drift:
     def _written(self, events: CgroupEvents) -> Iterator[Target]:
         for place, files in events.written.items():
             knobs = changed_by(files)
-            yield from (t for t in self._by_place.get(place, ()) if not knobs or t.knob in knobs)
+            yield from (
+                t for t in self._claims.by_place.get(place, ()) if not knobs or t.knob in knobs
+            )

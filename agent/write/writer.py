@@ -3,7 +3,7 @@
 import contextlib
 import errno
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,14 +49,26 @@ class Fault:
 
 
 class Writer:
-    def __init__(self, node: Node, journal: Journal, *, dry_run: bool = False) -> None:
+    def __init__(
+        self,
+        node: Node,
+        journal: Journal,
+        *,
+        dry_run: bool = False,
+        executor: Executor | None = None,
+    ) -> None:
+        """`executor` makes the writes that can block."""
+        self.put_off: set[Target] = set()
+        """Targets that came up during their own blocking write, and are due when it has ended."""
         self.faults: dict[Target, Fault] = {}
         self.journal_error: str | None = None
         self._node = node
-        self._journal = journal
+        self.journal = journal
         self._dry_run = dry_run
         self._pretended: dict[Target, Value] = {}
-        self._slow_lane = ThreadPoolExecutor(max_workers=2, thread_name_prefix="blocking-write")
+        self._executor = executor or ThreadPoolExecutor(
+            max_workers=2, thread_name_prefix="blocking-write"
+        )
         self._in_flight: dict[Target, tuple[Change, Future[None]]] = {}
 
     def reconcile(
@@ -65,10 +77,11 @@ class Writer:
         """Bring these targets to their claims, or back to their originals. Returns what it did."""
         done = self.collect(wait=False)
         busy = {*self._in_flight, *(change.target for change in done)}
-        changes = []
+        changes, self.put_off = [], set()
         for target in targets:
-            if target in busy:
-                continue  # This pass may have read it before that write landed.
+            if target in busy:  # This pass may have read it before that write landed.
+                self.put_off.add(target)
+                continue
             self.faults.pop(target, None)
             try:
                 if change := self._plan(target, claims.get(target), readings):
@@ -88,6 +101,11 @@ class Writer:
         self._save()
         return done
 
+    @property
+    def has_work(self) -> bool:
+        """Whether something that was put off can be written now."""
+        return not self.put_off.issubset(self._in_flight)
+
     def collect(self, *, wait: bool) -> list[Change]:
         """The blocking writes that have ended."""
         done = []
@@ -102,48 +120,48 @@ class Writer:
     def adopt_declared(self, declared: Mapping[Target, int], readings: PassReadings) -> None:
         """Where a file holds what its owner declares, that is the original, whoever wrote it."""
         for target, value in declared.items():
-            entry = self._journal.entries.get(target)
+            entry = self.journal.entries.get(target)
             if entry is None or entry.original == value:
                 continue
             with contextlib.suppress(OSError, ValueError):
-                found = readings.read(target)
+                found = readings.knobs.read(target)
                 if found == self._driver(target).settle(target, value) != entry.original:
                     assert found is not None
                     entry.original = found
-                    self._journal.note(target, entry)
+                    self.journal.note(target, entry)
 
     def pin(self) -> None:
         """Journal the exact values. A range would claim what others write while no agent runs."""
-        for target, entry in self._journal.entries.items():
+        for target, entry in self.journal.entries.items():
             if entry.span and entry.written:
                 entry.ours, entry.span = entry.written, None
-                self._journal.note(target, entry)
+                self.journal.note(target, entry)
         self._save()
 
     def _driver(self, target: Target) -> BaseDriver:
         return self._node.driver(target.knob.driver)
 
     def _plan(self, target: Target, claim: Claim | None, readings: PassReadings) -> Change | None:
-        driver, entry = self._driver(target), self._journal.entries.get(target)
+        driver, entry = self._driver(target), self.journal.entries.get(target)
         if claim is None:
             self._pretended.pop(target, None)
             if entry is None:
                 return None
-        identity = readings.identity(target)
+        identity = readings.knobs.identity(target)
         if entry is not None and entry.identity != identity:
-            self._journal.drop(target)
+            self.journal.drop(target)
             entry = None
-        current = None if identity is None else readings.read(target)
+        current = None if identity is None else readings.knobs.read(target)
         if identity is None or current is None:
             if claim is None:
-                self._journal.drop(target)
+                self.journal.drop(target)
             return None
         if entry is not None:
             self._recognise(target, entry, current)
         if claim is not None:
             return self._plan_claim(claim, identity, current, entry)
         if entry is None or current == entry.original:
-            self._journal.drop(target)
+            self.journal.drop(target)
             return None
         return Change(
             kind="restored",
@@ -161,7 +179,7 @@ class Writer:
         elif found != entry.original and not target.knob.keeps_original:
             # Someone else wrote this value, so it is now the one to go back to.
             entry.original = found
-            self._journal.note(target, entry)
+            self.journal.note(target, entry)
 
     def _plan_claim(
         self, claim: Claim, identity: str, current: Value, entry: Entry | None
@@ -191,7 +209,7 @@ class Writer:
             entry.ours = (value, *driver.leftovers(target, value), *before)
             entry.span, entry.transient, entry.feature = want.span, want.transient, claim.feature
             if not self._dry_run:
-                self._journal.note(target, entry)
+                self.journal.note(target, entry)
         return Change(
             kind=kind,
             target=target,
@@ -207,7 +225,7 @@ class Writer:
         fresh = [change for change in changes if self._pretended.get(change.target) != change.new]
         for change in fresh:
             if change.want is None:
-                self._journal.drop(change.target)
+                self.journal.drop(change.target)
             else:
                 self._pretended[change.target] = change.new
         return fresh
@@ -218,7 +236,7 @@ class Writer:
         if change.entry.written:  # A write of several steps may stop halfway, or land late.
             change.entry.written = (*change.entry.written[:3], change.new)
         if target.knob.blocking:
-            future = self._slow_lane.submit(driver.write, target, change.new)
+            future = self._executor.submit(driver.write, target, change.new)
             self._in_flight[target] = (change, future)
             return []
         try:
@@ -232,7 +250,7 @@ class Writer:
         if error is None:
             entry.written = (change.new, *self._driver(target).leftovers(target, change.new))
             if change.want is None:
-                self._journal.drop(target)
+                self.journal.drop(target)
             return [change]
         refused = isinstance(error, OSError) and error.errno == errno.EINVAL
         if refused and change.want is None and target.knob.one_way:
@@ -243,10 +261,10 @@ class Writer:
         return []
 
     def _fail(self, target: Target, claim: Claim | None, verb: str, error: BaseException) -> None:
-        driver, entry = self._driver(target), self._journal.entries.get(target)
+        driver, entry = self._driver(target), self.journal.entries.get(target)
         try:
             if driver.identity(target) is None:  # A vanished cgroup is routine.
-                self._journal.drop(target)
+                self.journal.drop(target)
                 return
         except OSError:
             pass
@@ -264,10 +282,10 @@ class Writer:
 
     def _save(self) -> None:
         try:
-            self._journal.save()
+            self.journal.save()
         except OSError as error:
             self.journal_error = (
-                f"cannot save the journal {self._journal.path}: {error.strerror}; "
+                f"cannot save the journal {self.journal.path}: {error.strerror}; "
                 "nothing new is written to the node until it can be saved"
             )
         else:

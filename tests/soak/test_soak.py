@@ -111,6 +111,7 @@ def test_soak(fs, monkeypatch, tally, flavour, seed):
     tally["runs_that_broke_a_rule"] -= 1
 
     world.heal()
+    world.rig.blocking_writes.land()
     outcome = world.rig.restore()
     found = world.kernel.snapshot()
     expected = {path: text for files in world.expected.values() for path, text in files.items()}

@@ -1,10 +1,8 @@
 """A node on a fake kernel with a fake API server, and the ways in which it can go wrong."""
 
 import errno
-import threading
 import time
 from collections import Counter
-from concurrent.futures import wait
 
 from agent.actions.api_access import ApiAccess
 from agent.write import statedir
@@ -57,6 +55,8 @@ class World:
         self.refused, self.disk_is_full, self.blind = [], False, False
         self.has_met_every_file = False
         self._made, self._fuse, self._trap, self._skew_s = 0, None, False, 0
+        self._landing = False  # A blocking write is under way, on what would be another thread.
+        self.rig.tick = self._tick
         self._hook(monkeypatch)
         self.start()
 
@@ -77,7 +77,7 @@ class World:
                 throttled_ms={name: chance.randrange(50) for name in names},
             )
         except Killed:
-            self._wait_for_slow_writes()  # They land, but a dead agent cannot note that.
+            self._fuse, self._trap = None, False
             self.start()
             return False
         finally:
@@ -205,8 +205,13 @@ class World:
     def _config(features):
         return {"agent": {"enabledFeatures": ["preemption", *features]}}
 
-    def _wait_for_slow_writes(self):
-        wait([future for _, future in self.rig.engine.writer._in_flight.values()])
+    def _tick(self, seconds):
+        """Each blocking write takes any number of passes, while the world moves on."""
+        writes = self.rig.blocking_writes
+        self._landing = True
+        writes.land([each[0] for each in writes.pending if self.chance.random() < 0.4])
+        self._landing = False
+        self.rig.run_pass(seconds)
 
     def _note_tiers(self):
         file = "cpu.weight" if self.rig.v2 else "cpu.shares"
@@ -214,10 +219,9 @@ class World:
 
     def _hook(self, monkeypatch):
         write, save, now = self.kernel.handle_write, statedir.replace, time.time
-        loop = threading.current_thread()
 
         def burn():
-            if self._fuse is not None and threading.current_thread() is loop:
+            if self._fuse is not None and not self._landing:
                 self._fuse -= 1
                 if self._fuse < 0:
                     self.faults["sigkill"] += 1
@@ -226,10 +230,9 @@ class World:
         def handle_write(file, text):
             burn()
             owners = [name for name in self.pods() if self.rig.groups[name] in file.location]
-            if self._trap and owners and threading.current_thread() is loop:
+            if self._trap and owners and not self._landing:
                 self._trap = False
                 self.faults["cgroup_vanishes_mid_write"] += 1
-                self._wait_for_slow_writes()
                 self.pod_ends(owners[0])
                 raise OSError(errno.ENODEV, "No such device")
             write(file, text)

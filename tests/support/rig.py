@@ -1,8 +1,12 @@
-"""The agent's engine on a fake kernel, with a clock that the test advances."""
+"""The agent's engine on a fake kernel, with a clock that the test advances.
+
+It runs as the daemon does: inotify keeps its caches, and a blocking write ends after its pass.
+"""
 
 import importlib
 import json
 import pkgutil
+from concurrent.futures import Executor, Future
 from pathlib import Path
 
 import agent
@@ -18,6 +22,7 @@ from cgroupfs.watch import CgroupEvents, Watcher
 from kube.pods import PodSet, parse_pod
 from tests.support.daemon import TIERS
 from tests.support.fakekernel import FakeKernel
+from tests.support.fakekernel.inotify import Inotify
 from tests.support.pods import pod_manifest
 
 # A module first imported under pyfakefs would keep the fake `os` after the test.
@@ -65,6 +70,28 @@ class Cluster(NodeSource):
         return self.node_object
 
 
+class BlockingWrites(Executor):
+    """They stay in flight until the test lets them land, or the engine waits for one."""
+
+    def __init__(self):
+        self.pending = []
+
+    def submit(self, write, *arguments):
+        future = Future()
+        future.exception = lambda: self.land([future]) or Future.exception(future)
+        self.pending.append((future, write, arguments))
+        return future
+
+    def land(self, futures=None):
+        for item in [each for each in self.pending if futures is None or each[0] in futures]:
+            self.pending.remove(item)
+            future, write, arguments = item
+            try:
+                future.set_result(write(*arguments))
+            except (OSError, ValueError) as error:
+                future.set_exception(error)
+
+
 class Rig:
     def __init__(self, fs, flavour="v2", config=None, **kernel_options):
         self.kernel = FakeKernel(fs, flavour, **kernel_options)
@@ -73,6 +100,8 @@ class Rig:
         self.events = Events()
         self.now_s = 1000.0
         self.config = config or {}
+        self.watcher = None
+        self.blocking_writes = BlockingWrites()
         self.groups = {}
         """A pod's cgroup by its name, and a container's by "pod/container"."""
         for tier in TIERS.values():
@@ -84,13 +113,18 @@ class Rig:
     def start(self, **options):
         """A new agent. Without `stop` before it, the old one was killed."""
         loaded = parse(json.dumps(self.config), Path("config.json"))
+        self.blocking_writes.land()  # They end, though a dead agent cannot note that.
+        if self.watcher:
+            self.watcher.close()
+        self.watcher = Watcher(live=True, open_inotify=lambda: Inotify(self.kernel))
         self.engine = Engine(
             loaded=loaded,
             node=Node(loaded.config.agent),
             node_name="node-1",
             source=self.cluster,
             node_source=self.cluster,
-            watcher=Watcher(live=False),
+            watcher=self.watcher,
+            executor=self.blocking_writes,
             reporter=Reporter(self.events),
             state_dir=STATE_DIR,
             **options,
@@ -108,12 +142,25 @@ class Rig:
         return restore(Node(self.engine.node.settings), STATE_DIR)
 
     def tick(self, seconds=5.0):
-        """Advance the clock and make one pass, by default a full one. Gives the writes."""
-        self.now_s += seconds
+        """Advance the clock and make a pass, by default a full one. Gives the writes.
+
+        What inotify has to tell gets a pass before that, since the daemon would have woken for it.
+        Blocking writes land afterwards, and further passes take in their ends.
+        """
         before = len(self.kernel.writes)
-        self.engine.run_pass(self.now_s, CgroupEvents())
-        self.engine.finish(undo_transient=False)
+        if (events := self.watcher.events()) != CgroupEvents():
+            self.engine.run_pass(self.now_s, events)
+        self.run_pass(seconds)
+        while self.blocking_writes.pending or self.engine.writer.put_off:
+            self.blocking_writes.land()
+            self.run_pass()
         return [(path, text.strip()) for path, text in self.kernel.writes[before:]]
+
+    def run_pass(self, seconds=0.0):
+        """One pass, which leaves its blocking writes in flight."""
+        self.now_s += seconds
+        self.engine.run_pass(self.now_s, self.watcher.events())
+        self.engine.actions.settle()
 
     def status(self):
         return json.loads(json.dumps(describe(self.engine)))

@@ -2,17 +2,16 @@
 
 import re
 import shlex
-import sys
-from types import ModuleType
 
 import pytest
+from pydantic.alias_generators import to_snake
 
 from agent.config.features import FEATURES
 from agent.config.load import parse
 from agent.config.model import ConfigFile
 from slackwater.cli import build_parser
+from tests.support.recipes import follow
 from tests.support.reference import DOCS, pages
-from tests.support.rig import OFFLINE, Rig
 
 ROOT = DOCS.parent
 PAGES = {
@@ -77,16 +76,16 @@ def test_every_agent_config_shown_loads_without_a_warning():
         assert parse(text, path).warnings == ()
 
 
-def test_the_example_policy_works(fs, monkeypatch):
-    settings, policy, _ = [text for path, text in blocks("python") if path.stem == "contributing"]
-    example = ModuleType("policies.settings.flat_cap")
-    monkeypatch.setitem(sys.modules, example.__name__, example)
-    exec(settings + policy, vars(example))
-    rig = Rig(fs)
-    rig.engine.runners["preemption.cpu"]._policy = example.FlatCap(example.FlatCapSettings())
-    rig.add_pod("job", annotations=OFFLINE)
-    rig.tick()
-    assert (rig.quota("job"), rig.tick()) == (50_000, [])
+def test_a_new_policy_takes_one_module_and_one_entry(tmp_path):
+    modules, added = follow("contributing.md", ["agent", "policies"], tmp_path)
+    assert modules == ["policies/cpu/flat_cap.py"]
+    assert added == ["from policies.cpu.flat_cap import FlatCap", 'Feature("flatCap", FlatCap),']
+
+
+@pytest.mark.parametrize("feature", FEATURES, ids=lambda feature: feature.name)
+def test_the_name_of_a_feature_leads_to_its_module(feature):
+    module = feature.policy.__module__.replace(".", "_")
+    assert module.endswith("_" + to_snake(feature.name).replace(".", "_"))
 
 
 def test_every_link_to_a_heading_finds_it():

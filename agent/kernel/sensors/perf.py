@@ -50,9 +50,9 @@ def _close(meters: Future[list[perf.Meter]]) -> None:
 class _Pool:
     """The open counters of one sensor. Opening interrupts every CPU, so a thread does it."""
 
-    def __init__(self, node: Node, lane: Executor, pairs: Sequence[Pair], share: float) -> None:
+    def __init__(self, node: Node, executor: Executor, pairs: Sequence[Pair], share: float) -> None:
         self._node = node
-        self._lane = lane
+        self._executor = executor
         self._pairs = pairs
         self._share = share
         self._usable: list[Pair] = []
@@ -112,13 +112,13 @@ class _Pool:
 
     def _reopen(self, group: str, wanted: tuple[str | None, tuple[int, ...]]) -> None:
         if group in self._counted:
-            self._lane.submit(_close, self._counted[group].meters)
-        meters = self._lane.submit(_open, self._directory(group).path, self._usable, wanted[1])
+            self._executor.submit(_close, self._counted[group].meters)
+        meters = self._executor.submit(_open, self._directory(group).path, self._usable, wanted[1])
         self._counted[group] = _Counted(wanted, meters)
 
     def _keep_only(self, groups: set[str]) -> None:
         for group in self._counted.keys() - groups:
-            self._lane.submit(_close, self._counted.pop(group).meters)
+            self._executor.submit(_close, self._counted.pop(group).meters)
 
     def _directory(self, group: str) -> Directory:
         return self._node.tree.directory("perf_event", group)
@@ -165,10 +165,10 @@ def _refusal(error: OSError) -> Obstacle:
 class PerfSensors:
     def __init__(self, node: Node) -> None:
         # One thread, so that counters are closed before those that replace them are opened.
-        lane = ThreadPoolExecutor(max_workers=1, thread_name_prefix="perf")
+        executor = ThreadPoolExecutor(max_workers=1, thread_name_prefix="perf")
         self._pools = {
-            "misses": _Pool(node, lane, MISS_PAIRS, 2 / 3),
-            "cycles": _Pool(node, lane, CYCLE_PAIRS, 1 / 3),
+            "misses": _Pool(node, executor, MISS_PAIRS, 2 / 3),
+            "cycles": _Pool(node, executor, CYCLE_PAIRS, 1 / 3),
         }
 
     def begin_pass(self) -> None:

@@ -6,6 +6,8 @@ from errno import E2BIG
 from functools import cache
 from itertools import count, islice
 
+from inotify_simple import flags
+
 from tests.support.fakekernel import (
     blockio,
     core,
@@ -53,6 +55,7 @@ class FakeKernel:
         self.own_pid = os.getpid()
         self.writes = []  # (path, text)
         self.refused = []  # (path, text, errno)
+        self.listeners = []  # Its inotify instances.
         self.hierarchies = []
         self.processes = {}
         self.disks = {}
@@ -155,6 +158,10 @@ class FakeKernel:
     def hierarchy(self, controller):
         return next(each for each in self.hierarchies if controller in each.controllers)
 
+    def cgroup_at(self, path):
+        homes = (each for each in self.hierarchies if f"{path}/".startswith(f"{each.path}/"))
+        return next((home.find(path.removeprefix(home.path)) for home in homes), None)
+
     def new_inode(self):
         self.fs.last_ino += 1
         return self.fs.last_ino
@@ -177,6 +184,9 @@ class FakeKernel:
     def handle_write(self, file, text):
         try:
             if file.location in self._write_faults:
+                directory, _, name = file.location.rpartition("/")
+                if cgroup := self.cgroup_at(directory):
+                    cgroup.announce(flags.MODIFY, name)
                 raise error(self._write_faults[file.location])
             require(len(text) <= PAGE_BYTES, E2BIG)
             require(file.store)

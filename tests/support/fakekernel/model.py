@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from errno import EBUSY, EINVAL, ENODEV
 from typing import Any
 
+from inotify_simple import flags
+
 from tests.support.fakekernel.flavours import V2_CONTROLLERS
 from tests.support.fakekernel.parsing import require
 
@@ -107,12 +109,18 @@ class Cgroup:
     def make_child(self, name):
         require("\n" not in name, EINVAL)
         self.children[name] = Cgroup(self.hierarchy, self, name)
+        self.announce(flags.CREATE, name)
         return self.children[name]
 
     def remove(self):
         require(self.parent and not self.children and not self.threads, EBUSY)
         del self.parent.children[self.name]
         self.removed = True
+        self.parent.announce(flags.DELETE, self.name)
+
+    def announce(self, kind, name):
+        for listener in self.kernel.listeners:
+            listener.announce(self, kind, name)
 
     def read(self, file):
         require(not self.removed, ENODEV)
@@ -123,8 +131,11 @@ class Cgroup:
 
     def write(self, file, text):
         require(not self.removed, ENODEV)
-        self[file.name] = file.store(self, text)
-        self.texts.pop(file.name, None)
+        try:
+            self[file.name] = file.store(self, text)
+            self.texts.pop(file.name, None)
+        finally:  # The truncation is announced even if the text is refused.
+            self.announce(flags.MODIFY, file.name)
 
 
 def zeroes(keys):

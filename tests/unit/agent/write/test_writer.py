@@ -338,3 +338,21 @@ def test_blocking_write_is_journalled_and_restored(fs):
     assert (rig.read(group, "memory.high"), rig.tick()) == (str(2**30), [])
     rig.restore()
     assert rig.read(group, "memory.high") == "max"
+
+
+@pytest.mark.parametrize(("then", "expected"), [(2**29, str(2**29)), (None, "max")])
+def test_want_that_changes_during_a_blocking_write_is_met_when_that_ends(fs, then, expected):
+    rig = Rig(fs, "v2", TWO)
+    target = Target(MEMORY_HIGH, rig.add_pod("batch", annotations=OFFLINE))
+    script(rig, {target: 2**30})
+    rig.run_pass(5)
+    script(rig, {target: then} if then else {})
+    rig.run_pass(5)
+    assert (len(rig.blocking_writes.pending), rig.read("batch", "memory.high")) == (1, "max")
+    assert rig.engine.due_s() > rig.now_s
+    rig.blocking_writes.land()
+    rig.run_pass()
+    assert rig.engine.due_s() <= rig.now_s
+    rig.run_pass()
+    rig.blocking_writes.land()
+    assert rig.read("batch", "memory.high") == expected
