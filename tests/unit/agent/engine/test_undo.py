@@ -13,7 +13,14 @@ TABLE = {
     "its feature is off, whatever the pods are": (False, "off", "unreachable", False, True, True),
     "the node's labels may yet turn its feature on": (False, "off", "awaited", True, False, False),
     "a raise waits for the pods": (True, "decided", "awaited", True, True, False),
-    "a raise waits for them even if its feature is off": (True, "off", "awaited", True, True, False),
+    "a raise waits for them even if its feature is off": (
+        True,
+        "off",
+        "awaited",
+        True,
+        True,
+        False,
+    ),
     "a raise does not wait out an outage": (True, "undecided", "unreachable", False, False, True),
     "a raise does not outlive its policy": (True, "undecided", "known", False, True, True),
 }

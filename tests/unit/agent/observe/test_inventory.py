@@ -2,7 +2,6 @@
 
 import pytest
 
-from cgroupfs.watch import CgroupEvents
 from tests.support.pods import pod_manifest
 from tests.support.rig import OFFLINE, Rig
 
@@ -142,13 +141,11 @@ def test_new_empty_cgroup_waits_for_the_kubelet_but_not_past_its_first_child(fs)
     publish(rig, pod_manifest("batch", uid=UID, annotations=OFFLINE, phase="Pending"))
     rig.tick()
     rig.kernel.mkdir(PLAIN)
-    rig.engine.run_pass(
-        rig.now_s, CgroupEvents({PLAIN}, {(rig.engine.node.tree.layout.primary, PLAIN)})
-    )
+    rig.run_pass()
     rig.tick(0.5)
     rig.set_shares(PLAIN, 500)  # The kernel would refuse this after the mark.
     rig.kernel.mkdir(f"{PLAIN}/sandbox")
-    rig.engine.run_pass(rig.now_s, CgroupEvents({f"{PLAIN}/sandbox"}))
+    rig.run_pass()
     assert rig.read(PLAIN, "cpu.idle") == "1"
 
 
