@@ -13,7 +13,7 @@ from scheduler.jobs.spec import names_us
 
 
 @dataclass
-class Memory:
+class SyncState:
     """About one object. It only saves requests and repeated events, so a new leader needs none."""
 
     fault: str = ""
@@ -37,7 +37,7 @@ class Sync:
     zone: tzinfo
     record: Callable[[Json, Event], None]
 
-    def job(self, raw: Json, memory: Memory) -> float | None:
+    def job(self, raw: Json, memory: SyncState) -> float | None:
         api, metadata = self.api, raw["metadata"]
         namespace, name = metadata["namespace"], metadata["name"]
         pods, group = [], None
@@ -65,7 +65,7 @@ class Sync:
             return self._expire(raw)
         return plan.wake_at
 
-    def cron_job(self, raw: Json, memory: Memory, cached: Sequence[cron.Run]) -> float | None:
+    def cron_job(self, raw: Json, memory: SyncState, cached: Sequence[cron.Run]) -> float | None:
         runs = {run.name: run for run in cached}
         for name in set(cron.active_names(raw)) - runs.keys():  # The watch may lag behind.
             if run := self._run_of(raw, name):
@@ -109,7 +109,7 @@ class Sync:
         self.record(raw, Event("SuccessfulCreate", f"created job {name}", warning=False))
         return run
 
-    def _conclude(self, raw: Json, memory: Memory, plan: cron.Plan) -> None:
+    def _conclude(self, raw: Json, memory: SyncState, plan: cron.Plan) -> None:
         writes.set_status(self.api, raw, plan.status)
         self._tell(raw, memory, plan.events)
 
@@ -135,7 +135,7 @@ class Sync:
         writes.delete(self.api, _job_beside(raw, metadata["name"]), resourceVersion=version)
         return None
 
-    def _tell(self, raw: Json, memory: Memory, events: list[Event]) -> None:
+    def _tell(self, raw: Json, memory: SyncState, events: list[Event]) -> None:
         for event in events:
             if event not in memory.told:
                 self.record(raw, event)

@@ -20,10 +20,10 @@ from kube.namespace import own_namespace
 from scheduler.config import Config
 from scheduler.live.loop import Loop
 from scheduler.live.metrics import Metrics
-from scheduler.live.notices import Faults
+from scheduler.live.pod_reporter import Faults
 
 if TYPE_CHECKING:
-    from scheduler.jobs.live import JobControllers
+    from scheduler.jobs.controllers import JobControllers
 
 LEASE = "slackwater-scheduler"
 STALLED_S = 120
@@ -52,9 +52,9 @@ class Daemon:
         self._loop: Loop | None = None
         self._jobs: JobControllers | None = None
         if config.settings.job_controllers:
-            from scheduler.jobs import live
+            from scheduler.jobs import controllers
 
-            self._jobs = live.JobControllers(
+            self._jobs = controllers.JobControllers(
                 connect(kubeconfig),
                 scheduler_names=config.settings.scheduler_names,
                 identity=self._identity,
@@ -141,7 +141,7 @@ class Daemon:
     def _readiness(self) -> Reply:
         """A standby is ready, or a rolling update would wait for it for ever."""
         faults = [self._election_error, self._jobs.error if self._jobs else None]
-        for kind, watch in self._loop.mirror.watches.items() if self._loop else ():
+        for kind, watch in self._loop.cache.watches.items() if self._loop else ():
             faults.append(watch.error or (None if watch.listed else f"{kind}: not listed yet"))
         if any(faults):
             return Reply(503, "".join(f"{fault}\n" for fault in faults if fault).encode())

@@ -24,12 +24,12 @@ from scheduler.core.cluster.history import History
 from scheduler.core.cycle import decide
 from scheduler.core.model.decision import Decision, Victim
 from scheduler.core.queues.status import queue_faults
-from scheduler.live.actions import Actions
-from scheduler.live.gangbinds import GangBinds
+from scheduler.live.cache import Cache
+from scheduler.live.dispatcher import Dispatcher
+from scheduler.live.expired_offers import ExpiredOffers
+from scheduler.live.gangs.binder import GangBinder
 from scheduler.live.metrics import Metrics
-from scheduler.live.mirror import Mirror
-from scheduler.live.notices import Faults, Notices
-from scheduler.live.offers import Offers
+from scheduler.live.pod_reporter import Faults, PodReporter
 from scheduler.live.statuses import Statuses
 from scheduler.live.writes import Writes
 
@@ -64,49 +64,51 @@ class Loop:
         self._cluster = Cluster(settings)
         self._history = self._start()
         offer_namespace = settings.offer_namespace or namespace
-        self.mirror = Mirror(self._cluster, client, offer_namespace, self._woken.set)
+        self.cache = Cache(self._cluster, client, offer_namespace, self._woken.set)
         component = settings.scheduler_names[0]
         events = EventRecorder(client, component=component, host=identity, limits=_EVENT_LIMITS)
         writes = Writes(api)
-        self._notices = Notices(writes, events, self._clock.now)
-        self._actions = Actions(writes, self.mirror, self._notices, metrics, self._woken.set)
-        self._offers = Offers(writes, self._actions, self._notices, metrics, self._clock.now())
-        self._binds = GangBinds(
+        self._reporter = PodReporter(writes, events, self._clock.now)
+        self._dispatcher = Dispatcher(writes, self.cache, self._reporter, metrics, self._woken.set)
+        self._offers = ExpiredOffers(
+            writes, self._dispatcher, self._reporter, metrics, self._clock.now()
+        )
+        self._gangs = GangBinder(
             api,
             namespace,
             writes=writes,
-            mirror=self.mirror,
-            actions=self._actions,
-            notices=self._notices,
+            cache=self.cache,
+            dispatcher=self._dispatcher,
+            reporter=self._reporter,
         )
-        self._statuses = Statuses(api, self.mirror, self._actions, self._notices)
+        self._statuses = Statuses(api, self.cache, self._dispatcher, self._reporter)
         self._decision = Decision()
         self._decided_at = self._ticked_at = self._saved_at = -math.inf
         self._saved: state.State | None = None
         self._saving = False
         self._save_error: str | None = None
-        for watch in self.mirror.watches.values():
+        for watch in self.cache.watches.values():
             watch.start()
 
     def step(self) -> None:
         """Returns within about a second, unless a cycle takes longer."""
-        self._woken.wait(min(max(self.mirror.next_timer - self._clock.now(), 0), TICK_S / 2))
+        self._woken.wait(min(max(self.cache.next_timer - self._clock.now(), 0), TICK_S / 2))
         self._woken.clear()
-        started, now, mirror = time.monotonic(), self._clock.now(), self.mirror
-        if mirror.listed:
+        started, now, cache = time.monotonic(), self._clock.now(), self.cache
+        if cache.listed:
             if self._cluster.nodes:  # Billed before the changes, for the time up to them.
                 self._history = self._history.advanced(self._cluster, now)
-            mirror.catch_up(now)
-            self._binds.disturb(mirror.disturbed)
-            self._actions.collect(now)
-            self._actions.recall(mirror.disturbed, now)
-            mirror.disturbed.clear()
+            cache.catch_up(now)
+            self._gangs.disturb(cache.disturbed)
+            self._dispatcher.collect(now)
+            self._dispatcher.recall(cache.disturbed, now)
+            cache.disturbed.clear()
             # With a stale view of the pods or the nodes, room that looks free may not be.
-            current = not (mirror.watches["Pod"].error or mirror.watches["Node"].error)
-            if current and (mirror.dirty or now - self._decided_at >= RECONSIDER_S):
+            current = not (cache.watches["Pod"].error or cache.watches["Node"].error)
+            if current and (cache.dirty or now - self._decided_at >= RECONSIDER_S):
                 self._cycle(now)
             if current:
-                self._binds.settle(now)
+                self._gangs.settle(now)
         if now - self._ticked_at >= TICK_S:
             self._ticked_at = now
             self._tick(now)
@@ -114,16 +116,16 @@ class Loop:
         time.sleep(min(max(time.monotonic() - started, _GATHER_S), TICK_S))
 
     def close(self) -> None:
-        for watch in self.mirror.watches.values():
+        for watch in self.cache.watches.values():
             watch.stop()
-        self._actions.close()
-        self._actions.collect(self._clock.now())
+        self._dispatcher.close()
+        self._dispatcher.collect(self._clock.now())
         try:
             with contextlib.suppress(NotLeaderError):
                 state.store(self._api, self._namespace, self._state())
         except ApiError as error:
             log.warning("fault", subject="saving usage", why=str(error))
-        self._notices.events.close(2)
+        self._reporter.events.close(2)
 
     def _start(self) -> History:
         try:
@@ -136,19 +138,19 @@ class Loop:
         return saved.history if saved else History()
 
     def _cycle(self, now: float) -> None:
-        cluster, mirror = self._cluster, self.mirror
-        mirror.dirty, self._decided_at = False, now
+        cluster, cache = self._cluster, self.cache
+        cache.dirty, self._decided_at = False, now
         with self._metrics.cycle.time():
             decision = self._decision = decide(cluster, self._history, now)
         waiting = [(cluster.waiting[key], verdict) for key, verdict in decision.verdicts.items()]
-        self._notices.waiting(waiting, now)
+        self._reporter.waiting(waiting, now)
         for pod, verdict in waiting:
-            mirror.nominate(pod, verdict.nominated)
+            cache.nominate(pod, verdict.nominated)
         for preemption in decision.preemptions:
             victims = ((victim.pod, victim.mode) for victim in preemption.victims)
             self._history = self._history.with_victims(victims, now)
-            self._actions.preempt(preemption, now, functools.partial(self._not_displaced, now))
-        self._binds.bind(decision.bindings, now)
+            self._dispatcher.preempt(preemption, now, functools.partial(self._not_displaced, now))
+        self._gangs.bind(decision.bindings, now)
 
     def _not_displaced(self, at: float, victim: Victim) -> None:
         records = list(self._history.displaced)
@@ -157,23 +159,23 @@ class Loop:
             self._history = replace(self._history, displaced=tuple(records))
 
     def _tick(self, now: float) -> None:
-        cluster, mirror = self._cluster, self.mirror
-        faults = {f"watching {kind}": watch.error for kind, watch in mirror.watches.items()}
-        if mirror.listed:
+        cluster, cache = self._cluster, self.cache
+        faults = {f"watching {kind}": watch.error for kind, watch in cache.watches.items()}
+        if cache.listed:
             if faults["watching Lease"]:
                 self._offers.note_outage(now)
             else:
-                mirror.disturbed |= self._offers.check(cluster, now)
+                cache.disturbed |= self._offers.check(cluster, now)
             self._save(now)
             verdicts = {k: v for k, v in self._decision.verdicts.items() if k in cluster.waiting}
             self._statuses.update(verdicts, now)
             faults |= {f"HyperNode {name}": why for name, why in cluster.topology.faults.items()}
             self._metrics.observe(cluster, Decision(verdicts=verdicts))
-        faults |= mirror.broken | self._binds.faults
+        faults |= cache.broken | self._gangs.faults
         faults["setting the status of Queues, PodGroups and HyperNodes"] = self._statuses.error
         faults |= {f"Queue {name}": why for name, why in queue_faults(cluster).items()}
-        faults["sending events"] = self._notices.events.error
-        faults["setting conditions"] = self._notices.error
+        faults["sending events"] = self._reporter.events.error
+        faults["setting conditions"] = self._reporter.error
         faults["withdrawing offers"] = self._offers.error
         faults["saving usage"] = self._save_error
         self.faults.update(faults)
@@ -201,4 +203,4 @@ class Loop:
         same = self._saved and gist(self._saved) == gist(current)
         if not self._saving and not (same and now - self._saved_at < SAVE_S):
             self._saving = True
-            self._actions.background(work, then)
+            self._dispatcher.background(work, then)

@@ -13,9 +13,9 @@ from scheduler.core.model.gangs import GroupStatus, HyperNodeStatus, Layout
 from scheduler.core.model.times import moment
 from scheduler.core.queues.status import VALID, queue_statuses
 from scheduler.core.settings.queue_tree import QueueObject, QueueStatus
-from scheduler.live.actions import Actions
-from scheduler.live.mirror import Mirror
-from scheduler.live.notices import REFRESH_S, Notices
+from scheduler.live.cache import Cache
+from scheduler.live.dispatcher import Dispatcher
+from scheduler.live.pod_reporter import REFRESH_S, PodReporter
 from scheduler.objects.gangs import DISCOVERED, OUR_MARK
 from scheduler.objects.kinds import object_ref
 
@@ -33,13 +33,15 @@ class _Write(NamedTuple):
 class Statuses:
     """Belongs to the loop's thread."""
 
-    def __init__(self, api: FencedApi, mirror: Mirror, actions: Actions, notices: Notices) -> None:
+    def __init__(
+        self, api: FencedApi, cache: Cache, dispatcher: Dispatcher, reporter: PodReporter
+    ) -> None:
         self.error: str | None = None
         self._api = api
-        self._mirror = mirror
-        self._cluster = mirror.cluster
-        self._actions = actions
-        self._notices = notices
+        self._cache = cache
+        self._cluster = cache.cluster
+        self._dispatcher = dispatcher
+        self._reporter = reporter
         self._sent: dict[tuple[str, str], tuple[object, float]] = {}
         self._told: dict[str, QueueStatus] = {}  # The last that was written, by UID.
         self._busy = False
@@ -80,13 +82,13 @@ class Statuses:
 
         if due:
             self._busy = True
-            self._actions.background(work, then)
+            self._dispatcher.background(work, then)
         elif not self._sent:
             self.error = None
 
     def _pod_groups(self, verdicts: Mapping[str, Verdict], now: float) -> Iterator[_Write]:
         for key, group in self._cluster.objects["PodGroup"].items():
-            status = group_status(self._cluster, group, verdicts, self._mirror.is_bound)
+            status = group_status(self._cluster, group, verdicts, self._cache.is_bound)
             if status and status != group.status:
                 # Counts of nodes change all the time; what is wrong with the object does not.
                 steady = status.reason == "NotEnoughResources"
@@ -164,7 +166,7 @@ class Statuses:
         ref = object_ref(kind, key)
         self._api.patch(ref, {"metadata": metadata, "status": status}, "status")
         if warning:
-            self._notices.events.record(
+            self._reporter.events.record(
                 kind=kind,
                 namespace=ref.namespace,
                 name=ref.name,

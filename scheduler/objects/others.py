@@ -18,8 +18,8 @@ from scheduler.core.model.objects import (
     Volume,
 )
 from scheduler.core.plugins.volumes import ZONE_LABELS, current_label
+from scheduler.objects.constraints import node_terms
 from scheduler.objects.pods import controller
-from scheduler.objects.rules import node_terms
 
 OFFER_LABEL, OFFER_RESOURCES = "slackwater.io/offer", "slackwater.io/resources"
 OFFER_AMOUNTS, OFFER_HELD = "slackwater.io/offered", "slackwater.io/held"

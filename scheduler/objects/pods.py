@@ -8,7 +8,7 @@ from kube.requests import pod_requests
 from scheduler.core.model.amounts import whole
 from scheduler.core.model.copying import changed
 from scheduler.core.model.objects import Cause, Pod
-from scheduler.objects.rules import node_rules, peer_rules
+from scheduler.objects.constraints import node_rules, peer_rules
 
 QUEUE_KEYS = ("scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
 GATED = "SchedulingGated"

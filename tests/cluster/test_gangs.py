@@ -205,7 +205,7 @@ def test_a_bind_that_will_be_refused_binds_no_other_and_shows_no_running_gang(pl
         assert not holding(plane, "")
         plane.request("DELETE", PODS)
         plane.request("DELETE", "/api/v1/nodes/good")
-        until(lambda: "good" not in until.loop.mirror.cluster.nodes, "the node to go")
+        until(lambda: "good" not in until.loop.cache.cluster.nodes, "the node to go")
         submit(plane, members("single", 1))
 
         def shows_why():
@@ -270,7 +270,7 @@ def test_new_pods_seen_before_their_gang_has_grown_are_not_bound(plane, capsys):
     submit(plane, node("n", 7), members("g", 4))
     with stepped(plane) as until:
         until(lambda: phase(plane, "g") == "Running", "the first four")
-        until.loop.mirror.watches["PodGroup"].changes = dict  # It falls behind for good.
+        until.loop.cache.watches["PodGroup"].changes = dict  # It falls behind for good.
         grown = {"spec": {"minMember": 8}}
         plane.request("PATCH", f"{GROUPS}/g", grown, content_type=MERGE_PATCH)
         submit(plane, members("g", 4, first=4))
@@ -282,7 +282,7 @@ def test_pods_beyond_the_minimum_are_bound_together(plane):
     create_custom(plane, pod_group("g", 1))
     submit(plane, node("n", 8), members("g", 1, on="n"), members("g", 6, first=1))
     with stepped(plane) as until:
-        placed = until.loop.mirror.cluster.placed
+        placed = until.loop.cache.cluster.placed
         assert until(lambda: len(placed) > 1 and len(placed), "a decision") == 7
         until(lambda: len(holding(plane, "g")) == 7, "the binds")
 

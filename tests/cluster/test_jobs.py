@@ -17,8 +17,8 @@ from kube.client import connect
 from kube.errors import NoAnswerError
 from kube.resources import DEPLOYMENTS, LEASES, ObjectRef
 from kube.watch import Watch
+from scheduler.jobs.controllers import JobControllers
 from scheduler.jobs.cron import SLOT
-from scheduler.jobs.live import JobControllers
 from scheduler.jobs.schema import dig, moment, stamp
 from scheduler.jobs.writes import RESOURCES
 from tests.support.chart import CHART, helm
@@ -32,10 +32,11 @@ TEN = moment("2026-01-01T10:00:00Z")
 # The scheduler as shipped, except that its job controllers read the time from a file.
 WITH_CLOCK = """
 import functools, pathlib, sys
-from scheduler.jobs import live
+from scheduler.jobs import controllers
 from slackwater.cli import main
 file = pathlib.Path(sys.argv.pop(1))
-live.JobControllers = functools.partial(live.JobControllers, clock=lambda: float(file.read_text()))
+clock = lambda: float(file.read_text())
+controllers.JobControllers = functools.partial(controllers.JobControllers, clock=clock)
 sys.exit(main())
 """
 
@@ -312,7 +313,7 @@ def test_the_controllers_refuse_to_start_beside_volcanos(space, tmp_path):
 
 
 def test_the_controllers_pause_if_volcanos_arrives_later(space, monkeypatch):
-    monkeypatch.setattr("scheduler.jobs.live._GUARD_S", 0.2)
+    monkeypatch.setattr("scheduler.jobs.controllers._GUARD_S", 0.2)
     controllers = space.controllers()
     held = {"holderIdentity": "vc", "renewTime": stamp(time.time()).replace("Z", ".000000Z")}
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": held}

@@ -12,11 +12,11 @@ from scheduler.core.cluster.gang_membership import Source, source_of
 from scheduler.core.gangs.readiness import standing
 from scheduler.core.model.decision import Binding, Victim
 from scheduler.core.model.objects import Pod
-from scheduler.live.actions import Actions
-from scheduler.live.gangchecks import GangChecks, StaleError
-from scheduler.live.gangrecords import GangRecords
-from scheduler.live.mirror import Mirror
-from scheduler.live.notices import Notices
+from scheduler.live.cache import Cache
+from scheduler.live.dispatcher import Dispatcher
+from scheduler.live.gangs.checkpoints import Checkpoints
+from scheduler.live.gangs.prebind import PreBind, StaleError
+from scheduler.live.pod_reporter import PodReporter
 from scheduler.live.writes import Writes
 
 _RETRY_S = 5
@@ -32,7 +32,7 @@ class _Attempt:
     retry_at: float = 0
 
 
-class GangBinds:
+class GangBinder:
     """Belongs to the loop's thread."""
 
     def __init__(
@@ -41,18 +41,18 @@ class GangBinds:
         namespace: str,
         *,
         writes: Writes,
-        mirror: Mirror,
-        actions: Actions,
-        notices: Notices,
+        cache: Cache,
+        dispatcher: Dispatcher,
+        reporter: PodReporter,
     ) -> None:
-        self._records = GangRecords(api, namespace)
-        self._checks = GangChecks(api, writes)
-        unfinished, self.faults = self._records.load()
+        self._checkpoints = Checkpoints(api, namespace)
+        self._prebind = PreBind(api, writes)
+        unfinished, self.faults = self._checkpoints.load()
         self._writes = writes
-        self._mirror = mirror
-        self._cluster = mirror.cluster
-        self._actions = actions
-        self._notices = notices
+        self._cache = cache
+        self._cluster = cache.cluster
+        self._dispatcher = dispatcher
+        self._reporter = reporter
         self._attempts = {key: _Attempt(0, pods) for key, pods in unfinished.items()}
         self._checking: dict[str, set[str]] = {}  # Nodes changed meanwhile, by binding.
         self._deferred: set[str] = set()
@@ -67,8 +67,8 @@ class GangBinds:
             gang, (kind, key) = cluster.gangs.of.get(first.key), source_of(first)
             # A pod can be seen before its owner, whose annotation might make it part of a gang.
             known = getattr(cluster.objects[kind].get(key), "uid", "") == first.owner
-            if gang is None and (kind == "Pod" or known or first.owner in self._checks.absent):
-                self._actions.bind(binding, now)
+            if gang is None and (kind == "Pod" or known or first.owner in self._prebind.absent):
+                self._dispatcher.bind(binding, now)
             else:
                 together.setdefault(gang.key if gang else first.owner, []).append(binding)
         self._stale = {source: stale for source, stale in self._stale.items() if now < stale[1]}
@@ -101,7 +101,7 @@ class GangBinds:
         """Close the attempts that have come to an end, and undo those that have run out of time."""
         if free := {key for key in self._deferred if not self._is_busy(key)}:
             self._deferred -= free
-            self._mirror.dirty = True
+            self._cache.dirty = True
         for key, attempt in self._attempts.items():
             attempt.since = attempt.since or now
             if now < attempt.retry_at or self._is_busy(key):
@@ -121,7 +121,7 @@ class GangBinds:
             return True
         pods = (self._cluster.pods[each] for each in self._cluster.gangs.members.get(key, ()))
         # Replicas that only want to be close need the same care: the first decides the place.
-        return any(pod.node and not self._mirror.is_bound(pod) for pod in pods)
+        return any(pod.node and not self._cache.is_bound(pod) for pod in pods)
 
     def _start(self, binding: Binding, source: Source, key: str, now: float) -> None:
         first, attempt = binding.seats[0][0], self._attempts.get(key)
@@ -130,11 +130,11 @@ class GangBinds:
         refused: dict[str, str] = {}
         self._checking[first.uid] = set()
         for pod, node in binding.seats:
-            self._mirror.assume(pod, node, now)
+            self._cache.assume(pod, node, now)
 
         def work() -> None:
             if source[0] != "Pod":
-                self._checks.verify(source, cached, first)
+                self._prebind.verify(source, cached, first)
             if marks:
                 refused.update(self._announce(binding, key, marks))
 
@@ -142,7 +142,7 @@ class GangBinds:
             changed = self._checking.pop(first.uid)
             if attempt:
                 attempt.busy = False
-            if self._actions.closed:
+            if self._dispatcher.closed:
                 return
             if not (error or refused or any(node in changed for _, node in binding.seats)):
                 self._send(binding, now)
@@ -152,23 +152,23 @@ class GangBinds:
             elif error:
                 refused[first.key] = f"its gang could not be checked before the bind: {error}"
             for pod, _ in binding.seats:
-                self._mirror.release(pod, now, refused.get(pod.key, ""))
+                self._cache.release(pod, now, refused.get(pod.key, ""))
             why = next(iter(refused.values()), str(error or "a node has changed"))
             log.info("gang_bind_put_off", pod=first.key, why=why)
 
-        self._actions.background(work, then)
+        self._dispatcher.background(work, then)
 
     def _announce(self, binding: Binding, key: str, marks: set[str]) -> dict[str, str]:
         """Store the record, unless some binds would be refused. Returns why, by pod."""
-        if not (refused := self._checks.refusals(binding.seats)):
-            self._records.store(key, marks)
+        if not (refused := self._prebind.refusals(binding.seats)):
+            self._checkpoints.store(key, marks)
         return refused
 
     def _send(self, binding: Binding, now: float) -> None:
-        self._actions.bind(binding, now)
+        self._dispatcher.bind(binding, now)
         first = binding.seats[0][0]
         for note in gang.notes if (gang := self._cluster.gangs.of.get(first.key)) else ():
-            self._notices.about_pod(first, "InvalidAnnotation", note, warning=True)
+            self._reporter.about_pod(first, "InvalidAnnotation", note, warning=True)
 
     def _undo(self, key: str, attempt: _Attempt, pods: list[Pod], now: float) -> None:
         why = f"the rest of gang {key} could not be bound, so this pod gives back its room"
@@ -187,13 +187,13 @@ class GangBinds:
 
         def then(error: BaseException | None, now: float) -> None:
             for pod in evicted:
-                self._mirror.evicting(pod, now + pod.grace_s)
-                self._notices.about_pod(pod, "GangUndone", why, warning=True)
+                self._cache.evicting(pod, now + pod.grace_s)
+                self._reporter.about_pod(pod, "GangUndone", why, warning=True)
             log.warning("gang_undone", gang=key, evicted=len(evicted), of=len(pods))
             self._finished(key, "undoing the bind of", error, now)
 
         attempt.busy = True
-        self._actions.background(work, then)
+        self._dispatcher.background(work, then)
 
     def _close(self, key: str, attempt: _Attempt) -> None:
         def then(error: BaseException | None, now: float) -> None:
@@ -202,7 +202,7 @@ class GangBinds:
                 del self._attempts[key]
 
         attempt.busy = True
-        self._actions.background(functools.partial(self._records.remove, key), then)
+        self._dispatcher.background(functools.partial(self._checkpoints.remove, key), then)
 
     def _finished(self, key: str, doing: str, error: BaseException | None, now: float) -> None:
         attempt = self._attempts[key]

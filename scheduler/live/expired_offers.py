@@ -7,9 +7,9 @@ import structlog
 from kube.errors import ConflictError, NotFoundError
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.model.objects import Offer
-from scheduler.live.actions import Actions
+from scheduler.live.dispatcher import Dispatcher
 from scheduler.live.metrics import Metrics
-from scheduler.live.notices import Notices
+from scheduler.live.pod_reporter import PodReporter
 from scheduler.live.writes import Writes
 
 # After an outage of the API server every Lease looks expired, until the agents have renewed.
@@ -27,14 +27,19 @@ def withdrawal(cluster: Cluster, offer: Offer) -> dict[str, int | None]:
     return {r: used.get(r, 0) for r, amount in offered.items() if amount > used.get(r, 0)}
 
 
-class Offers:
+class ExpiredOffers:
     def __init__(
-        self, writes: Writes, actions: Actions, notices: Notices, metrics: Metrics, started: float
+        self,
+        writes: Writes,
+        dispatcher: Dispatcher,
+        reporter: PodReporter,
+        metrics: Metrics,
+        started: float,
     ) -> None:
         self.error: str | None = None
         self._writes = writes
-        self._actions = actions
-        self._notices = notices
+        self._dispatcher = dispatcher
+        self._reporter = reporter
         self._metrics = metrics
         self._since = started  # The API server has been there since then.
         self._tried: dict[str, float] = {}  # By node, while its Lease is expired.
@@ -53,7 +58,7 @@ class Offers:
             if due and (amounts := withdrawal(cluster, offer)):
                 self._tried[node] = now
                 work = functools.partial(self._writes.withdraw, node, amounts)
-                self._actions.background(work, functools.partial(self._withdrawn, node))
+                self._dispatcher.background(work, functools.partial(self._withdrawn, node))
         return new
 
     def _withdrawn(self, node: str, error: BaseException | None, _: float) -> None:
@@ -63,4 +68,4 @@ class Offers:
             self._metrics.withdrawals.inc()
             structlog.get_logger().warning("offer_withdrawn", node=node)
             message = "the agent's Lease has expired, so the node lends no more than is in use"
-            self._notices.about_node(node, "OfferWithdrawn", message)
+            self._reporter.about_node(node, "OfferWithdrawn", message)

@@ -21,7 +21,7 @@ from kube.watch import Watch
 from scheduler.jobs.cron import Run, parse_run
 from scheduler.jobs.members import parse_member
 from scheduler.jobs.schema import Event, Json, dig, owner
-from scheduler.jobs.sync import Memory, Sync, is_ours
+from scheduler.jobs.sync import Sync, SyncState, is_ours
 from scheduler.jobs.writes import RESOURCES, StaleError, volcano_controller
 
 log = structlog.get_logger()
@@ -39,7 +39,7 @@ class _Key(NamedTuple):
     uid: str
 
 
-class _Sign(NamedTuple):
+class _Watched(NamedTuple):
     """One watched object: whom it concerns, and as much of it as they care about."""
 
     key: _Key | None
@@ -70,20 +70,20 @@ class JobControllers:
         zone = tz.gettz() or tz.UTC
         self._sync = Sync(self._api, scheduler_names, clock, zone, self._record)
 
-        def watch(kind: str, parse: Callable[[Json], _Sign], only: str = "") -> Watch[_Sign]:
+        def watch(kind: str, parse: Callable[[Json], _Watched], only: str = "") -> Watch[_Watched]:
             wake = self._changed.set
             return Watch(client, RESOURCES[kind], field_selector=only, parse=parse, on_change=wake)
 
-        self._jobs = watch("Job", lambda raw: self._sign("Job", raw))
-        self._cron_jobs = watch("CronJob", lambda raw: self._sign("CronJob", raw))
-        self._watches = [self._jobs, self._cron_jobs, watch("PodGroup", _group_sign)]
+        self._jobs = watch("Job", lambda raw: self._watched("Job", raw))
+        self._cron_jobs = watch("CronJob", lambda raw: self._watched("CronJob", raw))
+        self._watches = [self._jobs, self._cron_jobs, watch("PodGroup", _watched_group)]
         self._watches += [
-            watch("Pod", _pod_sign, f"spec.schedulerName={n}") for n in scheduler_names
+            watch("Pod", _watched_pod, f"spec.schedulerName={n}") for n in scheduler_names
         ]
         self._thread = threading.Thread(target=self._run, name="jobs", daemon=True)
         self._pool = ThreadPoolExecutor(_WORKERS, "job")
-        # Only the thread above touches these. A worker has the Memory of its key to itself.
-        self._memories: dict[_Key, Memory] = {}
+        # Only the thread above touches these. A worker has the SyncState of its key to itself.
+        self._states: dict[_Key, SyncState] = {}
         self._runs: dict[_Key, list[Run]] = {}
         self._due: dict[_Key, float] = {}
         self._busy: dict[_Key, Future[float | None]] = {}
@@ -153,26 +153,26 @@ class JobControllers:
         changes = {watch: watch.changes().values() for watch in self._watches}
         if changes[self._jobs] or changes[self._cron_jobs]:
             self._regroup()
-        signs = (sign for each in changes.values() for c in each for sign in (c.old, c.new))
-        touched = {key for sign in signs if sign for key in (sign.key, sign.parent)}
+        objects = (sign for each in changes.values() for c in each for sign in (c.old, c.new))
+        touched = {key for sign in objects if sign for key in (sign.key, sign.parent)}
         for key in touched:
-            if key in self._memories:
+            if key in self._states:
                 self._due[key] = min(self._due.get(key, float("inf")), self._clock())
 
     def _regroup(self) -> None:
         snapshots = (self._jobs.snapshot(), self._cron_jobs.snapshot())
-        signs = [sign for snapshot in snapshots if snapshot for sign in snapshot.items]
-        self._memories = {s.key: self._memories.get(s.key) or Memory() for s in signs if s.key}
-        self._due = {key: at for key, at in self._due.items() if key in self._memories}
+        objects = [sign for snapshot in snapshots if snapshot for sign in snapshot.items]
+        self._states = {s.key: self._states.get(s.key) or SyncState() for s in objects if s.key}
+        self._due = {key: at for key, at in self._due.items() if key in self._states}
         self._runs = defaultdict(list)
-        for sign in signs:
+        for sign in objects:
             if sign.parent and sign.run:
                 self._runs[sign.parent].append(sign.run)
 
     def _collect(self) -> None:
         for key in [key for key, future in self._busy.items() if future.done()]:
             again = self._busy.pop(key).result()
-            if again is not None and key in self._memories:
+            if again is not None and key in self._states:
                 self._due[key] = min(again, self._due.get(key, again))
 
     def _dispatch(self) -> None:
@@ -184,11 +184,11 @@ class JobControllers:
             if self._stopping.is_set():
                 return
             del self._due[key]
-            work = self._pool.submit(self._work, key, self._memories[key], self._runs.get(key, []))
+            work = self._pool.submit(self._work, key, self._states[key], self._runs.get(key, []))
             work.add_done_callback(lambda _: self._changed.set())
             self._busy[key] = work
 
-    def _work(self, key: _Key, memory: Memory, runs: list[Run]) -> float | None:
+    def _work(self, key: _Key, memory: SyncState, runs: list[Run]) -> float | None:
         try:
             again = self._step(key, memory, runs)
         except (StaleError, NotLeaderError):
@@ -208,21 +208,23 @@ class JobControllers:
             return self._clock()  # To take the fault off its status.
         return again
 
-    def _step(self, key: _Key, memory: Memory, runs: list[Run]) -> float | None:
+    def _step(self, key: _Key, memory: SyncState, runs: list[Run]) -> float | None:
         found = self._api.get(ObjectRef(RESOURCES[key.kind], key.namespace, key.name))
-        if found is None or self._sign(key.kind, raw := found.raw()).key != key:
+        if found is None or self._watched(key.kind, raw := found.raw()).key != key:
             return None
         if key.kind == "Job":
             return self._sync.job(raw, memory)
         return self._sync.cron_job(raw, memory, runs)
 
-    def _sign(self, kind: str, raw: Json) -> _Sign:
+    def _watched(self, kind: str, raw: Json) -> _Watched:
         metadata = raw["metadata"]
         key = None
         if is_ours(raw | {"kind": kind}, self._schedulers) and "deletionTimestamp" not in metadata:
             key = _Key(kind, metadata["namespace"], metadata["name"], metadata["uid"])
         parent = _owner_key(raw, "CronJob") if kind == "Job" else None
-        return _Sign(key, metadata["resourceVersion"], parent, parse_run(raw) if parent else None)
+        return _Watched(
+            key, metadata["resourceVersion"], parent, parse_run(raw) if parent else None
+        )
 
     def _record(self, raw: Json, event: Event) -> None:
         place = {key: raw["metadata"][key] for key in ("namespace", "name", "uid")}
@@ -243,11 +245,11 @@ def _owner_key(raw: Json, kind: str) -> _Key | None:
     return _Key(kind, raw["metadata"]["namespace"], found["name"], found["uid"]) if found else None
 
 
-def _pod_sign(raw: Json) -> _Sign:
+def _watched_pod(raw: Json) -> _Watched:
     key = _owner_key(raw, "Job")
-    return _Sign(key, parse_member(raw) if key else None)
+    return _Watched(key, parse_member(raw) if key else None)
 
 
-def _group_sign(raw: Json) -> _Sign:
+def _watched_group(raw: Json) -> _Watched:
     state = raw["metadata"]["uid"], dig(raw, "status", "phase") == "Unknown"
-    return _Sign(_owner_key(raw, "Job"), state)
+    return _Watched(_owner_key(raw, "Job"), state)

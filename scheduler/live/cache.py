@@ -19,7 +19,7 @@ _LONGEST_BACKOFF_S = 30
 
 
 @dataclass
-class _Ahead:
+class _Assumed:
     """What we know of a pod before its watch does."""
 
     node: str = ""
@@ -31,7 +31,7 @@ class _Ahead:
     bound_by_us: bool = False
 
 
-class Mirror:
+class Cache:
     """Belongs to the loop's thread."""
 
     def __init__(
@@ -54,7 +54,7 @@ class Mirror:
         self.disturbed: set[str] = set()  # Nodes that someone else has changed.
         self.broken: dict[str, str] = {}  # Why, by kind and key.
         self._seen: dict[str, Pod] = {}
-        self._ahead: dict[str, _Ahead] = {}
+        self._assumed: dict[str, _Assumed] = {}
         self._timers: dict[tuple[str, str], float] = {}
 
     @property
@@ -79,38 +79,40 @@ class Mirror:
         return pod.key in self._seen and bool(self._seen[pod.key].node)
 
     def assume(self, pod: Pod, node: str, now: float) -> None:
-        if ahead := self._ahead_of(pod):
-            ahead.node, ahead.bound_at, ahead.bound_by_us = node, now, True
+        if assumed := self._assumed_of(pod):
+            assumed.node, assumed.bound_at, assumed.bound_by_us = node, now, True
             self._put(pod.key)
 
     def release(self, pod: Pod, now: float, error: str = "") -> None:
         """The bind did not happen. After an error the pod sits out a while, and shows why."""
-        if ahead := self._ahead_of(pod):
-            ahead.node, self.dirty = "", True
+        if assumed := self._assumed_of(pod):
+            assumed.node, self.dirty = "", True
             if error:
-                ahead.problem = Cause("SchedulerError", error)
-                self._timers["retry", pod.key] = now + min(2**ahead.failures, _LONGEST_BACKOFF_S)
-                ahead.failures += 1
+                assumed.problem = Cause("SchedulerError", error)
+                self._timers["retry", pod.key] = now + min(2**assumed.failures, _LONGEST_BACKOFF_S)
+                assumed.failures += 1
             self._put(pod.key)
 
     def nominate(self, pod: Pod, node: str) -> None:
-        if pod.nominated != node and (ahead := self._ahead_of(pod)):
-            ahead.nominated = node
+        if pod.nominated != node and (assumed := self._assumed_of(pod)):
+            assumed.nominated = node
             self._put(pod.key)
 
     def evicting(self, pod: Pod, gone_by: float | None) -> None:
         """None takes it back."""
-        if ahead := self._ahead_of(pod):
-            ahead.gone_by, self.dirty = gone_by, True
+        if assumed := self._assumed_of(pod):
+            assumed.gone_by, self.dirty = gone_by, True
             self._put(pod.key)
 
     def spare(self, pod: Pod, now: float) -> None:
         self.cluster.spared.add(pod.key)
         self._timers["spare", pod.key] = now + SPARE_S
 
-    def _ahead_of(self, pod: Pod) -> _Ahead | None:
+    def _assumed_of(self, pod: Pod) -> _Assumed | None:
         seen = self._seen.get(pod.key)
-        return self._ahead.setdefault(pod.key, _Ahead()) if seen and seen.uid == pod.uid else None
+        return (
+            self._assumed.setdefault(pod.key, _Assumed()) if seen and seen.uid == pod.uid else None
+        )
 
     def _expire(self, what: str, key: str) -> None:
         self.dirty = True
@@ -118,8 +120,8 @@ class Mirror:
             self.cluster.spared.discard(key)
         elif what == "avoid":
             del self.cluster.avoided[key]
-        elif key in self._ahead:
-            self._ahead[key].problem = None
+        elif key in self._assumed:
+            self._assumed[key].problem = None
             self._put(key)
 
     def _apply(self, kind: str, key: str, value: Any, now: float) -> None:
@@ -141,15 +143,15 @@ class Mirror:
     def _apply_pod(self, key: str, pod: Pod | None, now: float) -> None:
         old = self._seen.pop(key, None)
         if old and (pod is None or pod.uid != old.uid):
-            self._ahead.pop(key, None)
-        ahead = self._ahead.get(key)
+            self._assumed.pop(key, None)
+        assumed = self._assumed.get(key)
         if pod:
             self._seen[key] = pod
-            expected = ahead.node if ahead and ahead.node else old.node if old else ""
+            expected = assumed.node if assumed and assumed.node else old.node if old else ""
             if pod.node and pod.node != expected:
                 self.disturbed.add(pod.node)
-            if pod.rejection and ahead and ahead.bound_by_us:
-                ahead.bound_by_us = False
+            if pod.rejection and assumed and assumed.bound_by_us:
+                assumed.bound_by_us = False
                 self.cluster.avoided[pod.node] = f"{pod.rejection}, for {key}"
                 self._timers["avoid", pod.node] = now + AVOID_S
         # Our own status patches come back as changes, but change no decision.
@@ -157,14 +159,16 @@ class Mirror:
         self._put(key)
 
     def _put(self, key: str) -> None:
-        pod, ahead = self._seen.get(key), self._ahead.get(key)
-        if pod and ahead:
+        pod, assumed = self._seen.get(key), self._assumed.get(key)
+        if pod and assumed:
             if pod.node:
-                if ahead.gone_by is not None and pod.gone_by is None:
-                    pod = changed(pod, gone_by=ahead.gone_by)
-            elif ahead.node:
-                pod = changed(pod, node=ahead.node, started=ahead.bound_at, gone_by=ahead.gone_by)
+                if assumed.gone_by is not None and pod.gone_by is None:
+                    pod = changed(pod, gone_by=assumed.gone_by)
+            elif assumed.node:
+                pod = changed(
+                    pod, node=assumed.node, started=assumed.bound_at, gone_by=assumed.gone_by
+                )
             else:
-                nominated = pod.nominated if ahead.nominated is None else ahead.nominated
-                pod = changed(pod, nominated=nominated, problem=pod.problem or ahead.problem)
+                nominated = pod.nominated if assumed.nominated is None else assumed.nominated
+                pod = changed(pod, nominated=nominated, problem=pod.problem or assumed.problem)
         self.cluster.put("Pod", key, pod)

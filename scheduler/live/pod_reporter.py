@@ -41,7 +41,7 @@ class Faults:
         self.current = now
 
 
-class Notices:
+class PodReporter:
     def __init__(self, writes: Writes, events: EventRecorder, clock: Callable[[], float]) -> None:
         self.error: str | None = None
         self.events = events

@@ -11,9 +11,9 @@ import structlog
 from kube.errors import ApiError
 from scheduler.core.model.decision import Binding, Preemption, Victim
 from scheduler.core.model.objects import Pod
+from scheduler.live.cache import Cache
 from scheduler.live.metrics import Metrics
-from scheduler.live.mirror import Mirror
-from scheduler.live.notices import Notices
+from scheduler.live.pod_reporter import PodReporter
 from scheduler.live.writes import Writes
 
 BINDERS = 12  # With the others, as many connections as the client keeps open.
@@ -23,19 +23,19 @@ log = structlog.get_logger()
 Then = Callable[[BaseException | None, float], None]  # Takes the error, if any, and the time.
 
 
-class Actions:
+class Dispatcher:
     def __init__(
         self,
         writes: Writes,
-        mirror: Mirror,
-        notices: Notices,
+        cache: Cache,
+        reporter: PodReporter,
         metrics: Metrics,
         wake: Callable[[], None],
     ) -> None:
         self.closed = False
         self._writes = writes
-        self._mirror = mirror
-        self._notices = notices
+        self._cache = cache
+        self._reporter = reporter
         self._metrics = metrics
         self._wake = wake
         self._binders = ThreadPoolExecutor(BINDERS, "bind")
@@ -61,7 +61,7 @@ class Actions:
 
     def bind(self, binding: Binding, now: float) -> None:
         for pod, node in binding.seats:
-            self._mirror.assume(pod, node, now)
+            self._cache.assume(pod, node, now)
             work = functools.partial(self._writes.bind, pod, node, binding.restarts.get(pod.key, 0))
             future = self._submit(self._binders, work, functools.partial(self._bound, pod, node))
             self._unsent[pod.uid] = (future, pod, node)
@@ -71,7 +71,7 @@ class Actions:
         for future, pod, node in list(self._unsent.values()) if nodes else ():
             if node in nodes and future.cancel():
                 del self._unsent[pod.uid]
-                self._mirror.release(pod, now)
+                self._cache.release(pod, now)
 
     def preempt(self, preemption: Preemption, now: float, undo: Callable[[Victim], None]) -> None:
         """`undo` is called for each victim that stays after all."""
@@ -93,18 +93,18 @@ class Actions:
             for victim in evicted:
                 self._evicted(victim)
             for victim in victims[len(evicted) :]:
-                self._mirror.evicting(victim.pod, None)
+                self._cache.evicting(victim.pod, None)
                 undo(victim)
             if error:
                 self._metrics.evictions.labels("refused").inc()
-                self._mirror.spare(tried[-1].pod, now)
+                self._cache.spare(tried[-1].pod, now)
                 log.warning("eviction_refused", pod=tried[-1].pod.key, why=str(error))
                 message = f"cannot evict {tried[-1].pod.key}: {error}"
                 pod = preemption.seats[0][0]
-                self._notices.about_pod(pod, "FailedPreemption", message, warning=True)
+                self._reporter.about_pod(pod, "FailedPreemption", message, warning=True)
 
         for victim in victims:
-            self._mirror.evicting(victim.pod, now + victim.grace_s)
+            self._cache.evicting(victim.pod, now + victim.grace_s)
         self.background(work, then)
 
     def _submit(self, pool: ThreadPoolExecutor, work: Callable[[], Any], then: Then) -> Future[Any]:
@@ -122,12 +122,12 @@ class Actions:
         if error:
             trace = None if isinstance(error, ApiError) else error
             log.warning("bind_failed", pod=pod.key, node=node, why=str(error), exc_info=trace)
-            self._mirror.release(pod, now, f"the bind to {node} failed: {error}")
+            self._cache.release(pod, now, f"the bind to {node} failed: {error}")
             return
         log.info("bound", pod=pod.key, node=node, queue=pod.queue, qos=pod.qos)
-        self._notices.about_pod(pod, "Scheduled", f"Successfully assigned {pod.key} to {node}")
+        self._reporter.about_pod(pod, "Scheduled", f"Successfully assigned {pod.key} to {node}")
         for note in pod.notes:
-            self._notices.about_pod(pod, "InvalidAnnotation", note, warning=True)
+            self._reporter.about_pod(pod, "InvalidAnnotation", note, warning=True)
 
     def _evicted(self, victim: Victim) -> None:
         pod = victim.pod
@@ -135,4 +135,4 @@ class Actions:
         fate += "" if pod.owner else ", as it has no owner to make it again"
         self._metrics.evictions.labels(victim.mode).inc()
         log.info("preempted", pod=pod.key, node=pod.node, mode=victim.mode, why=victim.why)
-        self._notices.about_pod(pod, "Preempted", f"{victim.why}; {fate}")
+        self._reporter.about_pod(pod, "Preempted", f"{victim.why}; {fate}")

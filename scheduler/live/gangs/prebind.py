@@ -18,7 +18,7 @@ class StaleError(Exception):
     """The decision rests on an object that has changed since."""
 
 
-class GangChecks:
+class PreBind:
     def __init__(self, api: Api, writes: Writes) -> None:
         self.absent: set[str] = set()  # Owners that are known to be gone, by UID.
         self._api = api

@@ -19,7 +19,7 @@ VERSION = 1
 _PREFIX = "gang."
 
 
-class GangRecords:
+class Checkpoints:
     def __init__(self, api: FencedApi, namespace: str) -> None:
         self._api = api
         self._map = state.config_map(namespace)

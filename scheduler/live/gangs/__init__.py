@@ -1,0 +1,1 @@
+"""Bind a gang whole, or not at all."""
