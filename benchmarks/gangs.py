@@ -12,7 +12,7 @@ from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.gang_membership import GROUP_NAME
 from scheduler.core.cluster.history import History
 from scheduler.core.cycle import decide
-from scheduler.core.model.gangs import Closeness, Gang, PodGroup
+from scheduler.core.model.gangs import Gang, NetworkTopology, PodGroup
 from scheduler.core.model.objects import Node, Pod
 
 GPU, GIB = "nvidia.com/gpu", 1 << 30
@@ -36,7 +36,9 @@ def build(nodes: int, pods: int, case: str) -> Cluster:
         if gpus := chance.randint(*CASES[case]):
             busy = Pod("other", name, name, {"cpu": 8000 * gpus, GPU: gpus}, node=name, started=0)
             cluster.put("Pod", busy.key, busy)
-    spec = Gang("default/gang", ("PodGroup", "default/gang"), pods, closeness=Closeness(2))
+    spec = Gang(
+        "default/gang", ("PodGroup", "default/gang"), pods, network_topology=NetworkTopology(2)
+    )
     cluster.put("PodGroup", spec.key, PodGroup("gang", spec))
     marks = {GROUP_NAME: "gang", "slackwater.io/qos": "urgent" if case == "preempting" else ""}
     member = Pod("default", "", "", {"cpu": 8000, "memory": 64 * GIB, GPU: 1}, annotations=marks)
@@ -52,11 +54,14 @@ def measure(nodes: int, pods: int, case: str) -> float:
     started = time.process_time()
     decision = decide(cluster, History(), 1000)
     spent = time.process_time() - started
-    seats = [*decision.nodes.values(), *(n for plan in decision.preemptions for _, n in plan.seats)]
-    spines = {cluster.nodes[node].labels["spine"] for node in seats}
+    hosts = [
+        *decision.nodes.values(),
+        *(n for plan in decision.preemptions for _, n in plan.assignments),
+    ]
+    spines = {cluster.nodes[node].labels["spine"] for node in hosts}
     found = "placed" if decision.bindings else "preempting" if decision.preemptions else "blocked"
-    if found != case or (seats and (len(seats), len(spines)) != (pods, 1)):
-        raise SystemExit(f"expected {case}, got {found}: {len(seats)} pods in {len(spines)} spines")
+    if found != case or (hosts and (len(hosts), len(spines)) != (pods, 1)):
+        raise SystemExit(f"expected {case}, got {found}: {len(hosts)} pods in {len(spines)} spines")
     return spent
 
 

@@ -14,7 +14,7 @@ from scheduler.core.model.group import Group
 from scheduler.core.model.objects import Pod
 from scheduler.core.order.priority import Priorities, Term, total
 from scheduler.core.order.queue_sort import Rank, turns
-from scheduler.core.placement.placer import Placer, Seats
+from scheduler.core.placement.placer import Assignments, Placer
 from scheduler.core.pre_enqueue import admit
 from scheduler.core.preemption.preemptor import Preemptor
 from scheduler.core.queues import admission
@@ -109,7 +109,7 @@ class _Cycle:
             verdict = self._verdicts.of_gang(group, fit, rank, among)
         board.decision.verdicts |= dict.fromkeys((pod.key for pod in group.pods), verdict)
 
-    def _seat(self, group: Group) -> Seats:
+    def _seat(self, group: Group) -> Assignments:
         board = self._board
         placer = board.placer
 
@@ -122,11 +122,11 @@ class _Cycle:
 
         return placer.seat(group, seater)
 
-    def _bind(self, seats: Seats) -> bool:
+    def _bind(self, assignments: Assignments) -> bool:
         board = self._board
-        if seats:
-            board.backfill.admit(seats)
-            records = ((pod.key, self._displaced.get(pod.uid)) for pod, _ in seats)
+        if assignments:
+            board.backfill.admit(assignments)
+            records = ((pod.key, self._displaced.get(pod.uid)) for pod, _ in assignments)
             restarts = {key: record.restarts for key, record in records if record}
-            board.decision.bindings.append(Binding(seats, restarts))
-        return bool(seats)
+            board.decision.bindings.append(Binding(assignments, restarts))
+        return bool(assignments)

@@ -66,7 +66,7 @@ class Verdicts:
             return Verdict(board.queues.describe(pod, excess))
         if not board.placer.fitting(pod).any():
             return Verdict(shortfall.does_not_fit(board.placer, pod), no_room=True)
-        if group.gang and group.gang.closeness and group.gang.closeness.hard:
+        if group.gang and group.gang.network_topology and group.gang.network_topology.hard:
             message = f"the HyperNode that gang {group.gang.key} is in has no room for more of it"
             remedy = "free room there, or allow a higher tier"
             return Verdict(Cause("NetworkTopology", message, remedy), no_room=True)

@@ -150,9 +150,9 @@ class Cache:
             expected = assumed.node if assumed and assumed.node else old.node if old else ""
             if pod.node and pod.node != expected:
                 self.disturbed.add(pod.node)
-            if pod.rejection and assumed and assumed.bound_by_us:
+            if pod.admission_error and assumed and assumed.bound_by_us:
                 assumed.bound_by_us = False
-                self.cluster.avoided[pod.node] = f"{pod.rejection}, for {key}"
+                self.cluster.avoided[pod.node] = f"{pod.admission_error}, for {key}"
                 self._timers["avoid", pod.node] = now + AVOID_S
         # Our own status patches come back as changes, but change no decision.
         self.dirty |= not (old and pod) or changed(old, shown=pod.shown) != pod

@@ -60,7 +60,7 @@ class Dispatcher:
         self._others.shutdown()
 
     def bind(self, binding: Binding, now: float) -> None:
-        for pod, node in binding.seats:
+        for pod, node in binding.assignments:
             self._cache.assume(pod, node, now)
             work = functools.partial(self._writes.bind, pod, node, binding.restarts.get(pod.key, 0))
             future = self._submit(self._binders, work, functools.partial(self._bound, pod, node))
@@ -100,7 +100,7 @@ class Dispatcher:
                 self._cache.spare(tried[-1].pod, now)
                 log.warning("eviction_refused", pod=tried[-1].pod.key, why=str(error))
                 message = f"cannot evict {tried[-1].pod.key}: {error}"
-                pod = preemption.seats[0][0]
+                pod = preemption.assignments[0][0]
                 self._reporter.about_pod(pod, "FailedPreemption", message, warning=True)
 
         for victim in victims:

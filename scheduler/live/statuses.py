@@ -9,7 +9,7 @@ from kube.errors import ApiError, ConflictError, NotFoundError
 from kube.resources import HYPERNODES
 from scheduler.core.gangs.status import group_status, hypernode_statuses
 from scheduler.core.model.decision import Verdict
-from scheduler.core.model.gangs import GroupStatus, HyperNodeStatus, Layout
+from scheduler.core.model.gangs import GroupStatus, HyperNodeSpec, HyperNodeStatus
 from scheduler.core.model.times import moment
 from scheduler.core.queues.status import VALID, queue_statuses
 from scheduler.core.settings.queue_tree import QueueObject, QueueStatus
@@ -205,7 +205,7 @@ def _ready(ready: bool, reason: str, message: str, now: float) -> dict[str, str]
     }
 
 
-def _manifest(name: str, spec: Layout) -> dict[str, Any]:
+def _manifest(name: str, spec: HyperNodeSpec) -> dict[str, Any]:
     members = [
         {"type": kind, "selector": {"exactMatch": {"name": member}}}
         for kind, names in (("Node", spec.nodes), ("HyperNode", spec.children))

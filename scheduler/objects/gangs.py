@@ -9,13 +9,13 @@ from kube.selectors import Selector, parse_selector
 from scheduler.core.cluster.gang_membership import LWS, MIN_MEMBER, count
 from scheduler.core.model.amounts import PODS, Amounts, whole
 from scheduler.core.model.gangs import (
-    Closeness,
     Gang,
     GroupStatus,
     HyperNode,
+    HyperNodeSpec,
     HyperNodeStatus,
-    Layout,
     LeaderWorkerSet,
+    NetworkTopology,
     PodGroup,
     PriorityClass,
     Workload,
@@ -59,7 +59,7 @@ def parse_pod_group(raw: Any) -> PodGroup:
 def _gang(key: str, spec: Fields) -> Gang:
     _only(spec, _GROUP_FIELDS)
     tasks, resources = spec.child("minTaskMember"), spec.child("minResources")
-    closeness, notes = _closeness(spec.child("networkTopology"))
+    network_topology, notes = _network_topology(spec.child("networkTopology"))
     return Gang(
         key,
         ("PodGroup", key),
@@ -68,7 +68,7 @@ def _gang(key: str, spec: Fields) -> Gang:
         min_resources=_resources(resources),
         queue=spec.text("queue").strip(),
         priority_class=spec.text("priorityClassName").strip(),
-        closeness=closeness,
+        network_topology=network_topology,
         notes=notes,
     )
 
@@ -88,7 +88,7 @@ def _resources(given: Fields) -> Amounts:
     return found
 
 
-def _closeness(topology: Fields) -> tuple[Closeness | None, tuple[str, ...]]:
+def _network_topology(topology: Fields) -> tuple[NetworkTopology | None, tuple[str, ...]]:
     if not topology.raw():
         return None, ()
     _only(topology, "mode highestTierAllowed highestTierName")
@@ -99,17 +99,18 @@ def _closeness(topology: Fields) -> tuple[Closeness | None, tuple[str, ...]]:
     if name and tier is not None:
         raise topology.bad("highestTierName", "give this or highestTierAllowed, not both")
     if mode == "hard" and tier is None and not name:
-        return Closeness(), ("without networkTopology.highestTierAllowed, hard mode sets no limit",)
-    return Closeness(tier, name[:253]) if mode == "hard" else Closeness(), ()
+        note = "without networkTopology.highestTierAllowed, hard mode sets no limit"
+        return NetworkTopology(), (note,)
+    return NetworkTopology(tier, name[:253]) if mode == "hard" else NetworkTopology(), ()
 
 
 def parse_hypernode(raw: Any) -> HyperNode:
     node = Fields(raw)
     metadata, problem = node.child("metadata"), ""
     try:
-        spec = _layout(node.child("spec"))
+        spec = _hypernode_spec(node.child("spec"))
     except ValueError as error:
-        spec, problem = Layout(-1), str(error)
+        spec, problem = HyperNodeSpec(-1), str(error)
     try:
         status = node.child("status")
         ready = next((c for c in status.children("conditions") if c.text("type") == "Ready"), None)
@@ -123,7 +124,7 @@ def parse_hypernode(raw: Any) -> HyperNode:
     return HyperNode(metadata.text("uid"), spec, problem, discovered, shown)
 
 
-def _layout(spec: Fields) -> Layout:
+def _hypernode_spec(spec: Fields) -> HyperNodeSpec:
     _only(spec, "tier tierName members")
     spec.required_text("tier")
     names: dict[str, list[str]] = {"Node": [], "HyperNode": []}
@@ -146,7 +147,7 @@ def _layout(spec: Fields) -> Layout:
             patterns[kind].append(_pattern(selector.child("regexMatch")))
         else:
             names[kind].append(selector.child("exactMatch").required_text("name"))
-    return Layout(
+    return HyperNodeSpec(
         _count(spec, "tier"),
         spec.text("tierName"),
         tuple(names["Node"]),

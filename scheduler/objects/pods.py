@@ -104,7 +104,7 @@ def _complete(pod: Pod, declared: dict[str, int], fields: Fields, started: float
         peer_rules=peer_rules(spec, pod.namespace, labels),
         claims=tuple(sorted({*filter(None, named), *ephemeral})),
         ephemeral_claims=tuple(ephemeral),
-        rejection=reason if refused else "",
+        admission_error=reason if refused else "",
         problem=_not_for_now(spec),
     )
 

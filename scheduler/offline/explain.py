@@ -82,7 +82,7 @@ def _outcome(decision: Decision, pod: Pod, now: float) -> dict[str, Any]:
         "victims": [
             {"pod": victim.pod.key, "mode": victim.mode}
             for preemption in decision.preemptions
-            if any(each.key == pod.key for each, _ in preemption.seats)
+            if any(each.key == pod.key for each, _ in preemption.assignments)
             for victim in preemption.victims
         ],
     }

@@ -5,7 +5,7 @@ from typing import Any
 
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.topology import Domain
-from scheduler.core.gangs.readiness import standing
+from scheduler.core.gangs.readiness import gang_state
 from scheduler.core.model.decision import DomainRoom
 from scheduler.core.model.objects import Pod
 
@@ -13,7 +13,7 @@ from scheduler.core.model.objects import Pod
 def gang_of(cluster: Cluster, pod: Pod, rooms: Iterable[DomainRoom] = ()) -> dict[str, Any] | None:
     if pod.key not in cluster.gangs.of:
         return None
-    state = standing(cluster, cluster.gangs.of[pod.key].key)
+    state = gang_state(cluster, cluster.gangs.of[pod.key].key)
     gang = state.gang
     return {
         "name": gang.key,
@@ -23,7 +23,7 @@ def gang_of(cluster: Cluster, pod: Pod, rooms: Iterable[DomainRoom] = ()) -> dic
         "minResources": dict(gang.min_resources),
         "placed": len(state.counted),
         "waiting": sum(each.key in cluster.waiting for each in state.pods),
-        "topology": str(gang.closeness) if gang.closeness else None,
+        "topology": str(gang.network_topology) if gang.network_topology else None,
         "within": named(lowest_around(cluster, (each.node for each in state.holding))),
         "notes": list(gang.notes),
         "hyperNodes": [

@@ -37,7 +37,7 @@ class Sample(NamedTuple):
 
 
 @dataclass
-class Fate:
+class PodOutcome:
     pod: Pod
     submitted: float
     started: float | None = None  # The first time.
@@ -50,7 +50,7 @@ class Fate:
 @dataclass
 class Outcome:
     pool: Amounts
-    fates: dict[str, Fate] = field(default_factory=dict)
+    fates: dict[str, PodOutcome] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)
     within: dict[str, Domain] = field(default_factory=dict)  # The lowest around each gang.
     stranded: Counter[str] = field(default_factory=Counter)
@@ -90,7 +90,7 @@ class _Simulation:
                 cluster.put("Lease", key, replace(offer, expires=math.inf))
         for pod in cluster.pods.values():
             if pod.key in cluster.waiting:
-                self._outcome.fates[pod.key] = Fate(pod, start)
+                self._outcome.fates[pod.key] = PodOutcome(pod, start)
             elif pod.key in cluster.placed:
                 self._plan_end(pod)
         for each in arrivals:
@@ -139,7 +139,7 @@ class _Simulation:
         cluster = self._cluster
         if what == "arrive":
             cluster.put("Pod", pod.key, pod)
-            self._outcome.fates.setdefault(pod.key, Fate(cluster.pods[pod.key], self._now))
+            self._outcome.fates.setdefault(pod.key, PodOutcome(cluster.pods[pod.key], self._now))
             return
         current = cluster.pods.get(pod.key)
         if current and current.uid == pod.uid:
@@ -152,7 +152,7 @@ class _Simulation:
 
     def _carry_out(self, decision: Decision) -> None:
         cluster, now, fates = self._cluster, self._now, self._outcome.fates
-        for pod, node in (seat for binding in decision.bindings for seat in binding.seats):
+        for pod, node in (each for binding in decision.bindings for each in binding.assignments):
             running = changed(pod, node=node, nominated="", started=now, phase="Running")
             cluster.put("Pod", pod.key, running)
             self._plan_end(running)
@@ -167,7 +167,7 @@ class _Simulation:
             pod = victim.pod
             cluster.put("Pod", pod.key, changed(pod, gone_by=now + victim.grace_s))
             self._at(now + victim.grace_s, victim.mode, pod)
-            fates.setdefault(pod.key, Fate(pod, now, now, pod.node)).preemptions += 1
+            fates.setdefault(pod.key, PodOutcome(pod, now, now, pod.node)).preemptions += 1
             if victim.mode == "requeue":
                 self._history = self._history.with_victims([(pod, victim.mode)], now)
         for key, verdict in decision.verdicts.items():

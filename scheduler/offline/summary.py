@@ -6,7 +6,7 @@ from typing import Any
 from scheduler.core.model.amounts import PODS
 from scheduler.offline.gangs import named
 from scheduler.offline.shapes import nearest_rank
-from scheduler.offline.simulate import Fate, Outcome
+from scheduler.offline.simulate import Outcome, PodOutcome
 
 VERSION = 1
 
@@ -14,7 +14,7 @@ VERSION = 1
 def summarise(outcome: Outcome) -> dict[str, Any]:
     start = outcome.samples[0].at
     fates = [fate for _, fate in sorted(outcome.fates.items())]
-    by_queue: dict[str, list[Fate]] = {}
+    by_queue: dict[str, list[PodOutcome]] = {}
     for fate in fates:
         by_queue.setdefault(fate.pod.queue, []).append(fate)
     return {
@@ -54,8 +54,8 @@ def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, list[str
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def _gangs(outcome: Outcome, fates: list[Fate]) -> dict[str, Any]:
-    by_gang: dict[str, list[Fate]] = {}
+def _gangs(outcome: Outcome, fates: list[PodOutcome]) -> dict[str, Any]:
+    by_gang: dict[str, list[PodOutcome]] = {}
     for fate in fates:
         if fate.gang:
             by_gang.setdefault(fate.gang, []).append(fate)
@@ -72,7 +72,7 @@ def _gangs(outcome: Outcome, fates: list[Fate]) -> dict[str, Any]:
     return report
 
 
-def _figures(fates: list[Fate]) -> dict[str, Any]:
+def _figures(fates: list[PodOutcome]) -> dict[str, Any]:
     waits = sorted(fate.started - fate.submitted for fate in fates if fate.started is not None)
     return {
         "submitted": len(fates),
@@ -84,7 +84,7 @@ def _figures(fates: list[Fate]) -> dict[str, Any]:
     }
 
 
-def _pod(fate: Fate, start: float) -> dict[str, Any]:
+def _pod(fate: PodOutcome, start: float) -> dict[str, Any]:
     return {
         "node": None if fate.verdict else fate.node,
         "start": None if fate.started is None else fate.started - start,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.gang_membership import GROUP_NAME
-from scheduler.core.model.gangs import Closeness, Gang, HyperNode, Layout, PodGroup
+from scheduler.core.model.gangs import Gang, HyperNode, HyperNodeSpec, NetworkTopology, PodGroup
 from scheduler.offline.simulate import Arrival
 from slackwater.tables.sheet import Sheet
 
@@ -37,11 +37,11 @@ def add_gangs(cluster: Cluster, text: str, source: str, arrivals: list[Arrival])
         )
         if mode is not None and modes[mode] not in ("hard", "soft"):
             raise sheet.bad(mode, "topology_mode", f"{modes[mode][:40]!r} is neither hard nor soft")
-        closeness = None if mode is None else Closeness()
+        topology = None if mode is None else NetworkTopology()
         if tier is not None and (mode is None or modes[mode] == "hard"):
-            closeness = Closeness(tiers[tier])
+            topology = NetworkTopology(tiers[tier])
         minimum = len(members) if size is None else least[size]
-        gang = Gang(key, ("PodGroup", key), minimum, closeness=closeness)
+        gang = Gang(key, ("PodGroup", key), minimum, network_topology=topology)
         cluster.put("PodGroup", key, PodGroup(key, gang))
     return joined
 
@@ -65,5 +65,5 @@ def add_hypernodes(cluster: Cluster) -> None:
             name = "/".join(reversed(path[index:])).lstrip("/")
             inside.setdefault((index + 1, name), []).append(node.name)
     for (tier, name), nodes in inside.items():
-        layout = Layout(tier, nodes=tuple(nodes))
+        layout = HyperNodeSpec(tier, nodes=tuple(nodes))
         cluster.put("HyperNode", f"tier{tier}:{name}", HyperNode(name, layout))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from kube.selectors import matches
 from scheduler.core.cluster.gang_membership import Membership
-from scheduler.core.cluster.node_table import Column, Table
+from scheduler.core.cluster.node_table import Column, NodeTable
 from scheduler.core.cluster.qos_and_requests import enrol
 from scheduler.core.cluster.topology import Topology
 from scheduler.core.model.amounts import Amounts, add
@@ -52,7 +52,7 @@ class Cluster:
 
         self._foreign: dict[str, dict[str, int]] = {}
         self._offers: dict[str, dict[str, Offer]] = {}  # By node and Lease.
-        self._table: Table | None = None
+        self._table: NodeTable | None = None
         self._tree: QueueTree | None = None
         self._topology: Topology | None = None
         self._pool: dict[str, int] | None = None
@@ -92,9 +92,9 @@ class Cluster:
         return self._topology
 
     @property
-    def table(self) -> Table:
+    def table(self) -> NodeTable:
         if self._table is None:
-            self._table = Table(self.nodes.values(), self.settings.spare_pod_slots_percent)
+            self._table = NodeTable(self.nodes.values(), self.settings.spare_pod_slots_percent)
             self._peers.clear()
             for name in self.nodes:
                 self._fill_row(name)

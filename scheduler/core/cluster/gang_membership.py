@@ -6,7 +6,7 @@ from typing import Any
 
 from scheduler.core.model.amounts import add
 from scheduler.core.model.copying import changed
-from scheduler.core.model.gangs import Closeness, Gang, LeaderWorkerSet, PodGroup, Workload
+from scheduler.core.model.gangs import Gang, LeaderWorkerSet, NetworkTopology, PodGroup, Workload
 from scheduler.core.model.objects import Cause, Pod
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
@@ -79,7 +79,7 @@ class Membership:
                 return None
             key = f"{pod.namespace}/podgroup-{pod.owner or pod.uid}"
             gang = Gang(key, source, least, one_job=least > 1, notes=notes)
-        return gang if gang.closeness or gang.problem else _with_annotations(gang, pod)
+        return gang if gang.network_topology or gang.problem else _with_annotations(gang, pod)
 
     def _declared(self, source: Source, found: object) -> Gang:
         if not isinstance(found, PodGroup):
@@ -143,15 +143,15 @@ def _with_annotations(gang: Gang, pod: Pod) -> Gang:
         )
     mode, notes = min(modes, default="hard"), gang.notes
     if mode == "soft":
-        return replace(gang, closeness=Closeness())
+        return replace(gang, network_topology=NetworkTopology())
     if mode != "hard":
         notes += (f"annotation {_MODE}: {mode[:40]!r} is neither hard nor soft; taken as hard",)
     if not tiers:
         notes += (f"without the annotation volcano.sh/{_TIER}, hard mode sets no limit",)
-        return replace(gang, closeness=Closeness(), notes=notes)
+        return replace(gang, network_topology=NetworkTopology(), notes=notes)
     if (tier := count(min(tiers))) is None:
         return _refused(gang, f"annotation {_TIER}: {min(tiers)[:40]!r} is not a whole number")
-    return replace(gang, closeness=Closeness(tier), notes=notes)
+    return replace(gang, network_topology=NetworkTopology(tier), notes=notes)
 
 
 def _refused(gang: Gang, message: str) -> Gang:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 _MEMO_ENTRIES = 2048
 
 
-class Table:
+class NodeTable:
     """Lasts until a node comes, goes or changes its labels or taints."""
 
     def __init__(self, nodes: Iterable[Node], spare_slots_percent: float) -> None:

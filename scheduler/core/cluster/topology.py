@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kube.selectors import matches
-from scheduler.core.cluster.node_table import Mask, Scores, Table
-from scheduler.core.model.gangs import Closeness, HyperNode, Layout
+from scheduler.core.cluster.node_table import Mask, NodeTable, Scores
+from scheduler.core.model.gangs import HyperNode, HyperNodeSpec, NetworkTopology
 from scheduler.core.settings.discovery import Discovery, discover
 
 _NAMES_SHOWN = 8
@@ -26,7 +26,7 @@ class Topology:
     """Lasts until a HyperNode changes, or the table does."""
 
     def __init__(
-        self, table: Table, objects: Mapping[str, HyperNode], sources: Iterable[Discovery]
+        self, table: NodeTable, objects: Mapping[str, HyperNode], sources: Iterable[Discovery]
     ) -> None:
         self.table = table
         given = {name: each for name, each in objects.items() if not each.discovered}
@@ -52,7 +52,7 @@ class Topology:
             for row in domain.rows.tolist():
                 self.holding[row].append(domain)
 
-    def highest_tier(self, closeness: Closeness) -> int | None:
+    def highest_tier(self, closeness: NetworkTopology) -> int | None:
         """None if no HyperNode has the tier's name."""
         if not closeness.tier_name:
             return self.root.tier if closeness.tier is None else closeness.tier
@@ -61,7 +61,7 @@ class Topology:
         )
         return max(named, default=None)
 
-    def allowed(self, closeness: Closeness | None, rows: Iterable[int]) -> list[Domain]:
+    def allowed(self, closeness: NetworkTopology | None, rows: Iterable[int]) -> list[Domain]:
         """Where a gang may be that has pods on these rows already."""
         if closeness is None:
             return [self.root]
@@ -87,7 +87,7 @@ class Topology:
         matched = {n for n in _matching(spec.child_patterns, self._specs) if n != name}
         return sorted(matched | ({*spec.children} - {*missing}))
 
-    def _own_rows(self, spec: Layout) -> NDArray[np.intp]:
+    def _own_rows(self, spec: HyperNodeSpec) -> NDArray[np.intp]:
         table = self.table
         names = [*spec.nodes, *_matching(spec.node_patterns, table.names)]
         for selector in spec.node_selectors:

@@ -8,7 +8,7 @@ import numpy as np
 
 from scheduler.core.cluster.node_table import Column, Mask
 from scheduler.core.cluster.topology import Domain
-from scheduler.core.gangs.readiness import standing
+from scheduler.core.gangs.readiness import gang_state
 from scheduler.core.model.decision import DomainRoom
 from scheduler.core.model.gangs import Gang
 from scheduler.core.model.group import Group
@@ -34,10 +34,10 @@ class GangRoom:
         self._cluster = cluster = placer.cluster
         self._table = table = placer.table
         self._group = group
-        self.state = state = standing(cluster, gang.key)
+        self.state = state = gang_state(cluster, gang.key)
         nodes = {cluster.placed[pod.key] for pod in state.holding}
         self.rows = sorted(table.row[node] for node in nodes if node in table.row)
-        self.domains = cluster.topology.allowed(gang.closeness, self.rows)
+        self.domains = cluster.topology.allowed(gang.network_topology, self.rows)
         asked = group.least.requests
         # Placing its minimum does not prove that there is room for these.
         self.beyond = {

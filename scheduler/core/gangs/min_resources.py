@@ -6,7 +6,7 @@ import numpy as np
 
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.gangs.placer import GangFit
-from scheduler.core.gangs.readiness import standing
+from scheduler.core.gangs.readiness import gang_state
 from scheduler.core.model.amounts import Amounts, add, spell, summed
 from scheduler.core.model.gangs import Gang
 from scheduler.core.model.objects import Cause, Pod
@@ -22,13 +22,13 @@ class Promises:
         self._owed: dict[str, Amounts] = {}  # By gang.
         for key, members in cluster.gangs.members.items():
             if f"{key}/" in cluster.running and cluster.gangs.of[min(members)].min_resources:
-                state = standing(cluster, key)
+                state = gang_state(cluster, key)
                 if state.holding and (unspent := state.unspent):
                     self._owed[key] = unspent
 
     def make(self, gang: Gang) -> None:
         """Once it is placed."""
-        if gang.min_resources and (unspent := standing(self._cluster, gang.key).unspent):
+        if gang.min_resources and (unspent := gang_state(self._cluster, gang.key).unspent):
             self._owed[gang.key] = unspent
 
     def shortage(self, fit: GangFit, freeable: Callable[[], list[Pod]]) -> Cause | None:

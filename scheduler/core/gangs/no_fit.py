@@ -6,7 +6,7 @@ from scheduler.core.model.objects import Cause
 
 
 def why_not(fit: GangFit) -> Cause:
-    gang, group, closeness = fit.gang, fit.group, fit.gang.closeness
+    gang, group, closeness = fit.gang, fit.group, fit.gang.network_topology
     hard = bool(closeness and closeness.hard)
     more = " more" if fit.room.state.counted else ""
     needs = f"gang {gang.key} needs {group.minimum}{more} pods placed together"
@@ -33,7 +33,7 @@ def why_not(fit: GangFit) -> Cause:
 
 def _has(fit: GangFit, option: Option) -> str:
     where = f"the roomiest, {option.domain.name}," if option.domain.name else "the cluster"
-    if not fit.gang.closeness or not fit.gang.closeness.hard:
+    if not fit.gang.network_topology or not fit.gang.network_topology.hard:
         where = "the cluster"
     if option.pods < fit.group.minimum:
         return f"{where} has room for {option.pods}"

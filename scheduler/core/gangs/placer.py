@@ -15,7 +15,7 @@ from scheduler.core.model.gangs import Gang
 from scheduler.core.model.group import Group
 from scheduler.core.model.objects import Cause, Pod
 from scheduler.core.placement import no_fit as shortfall
-from scheduler.core.placement.placer import Placer, Seats
+from scheduler.core.placement.placer import Assignments, Placer
 from scheduler.core.preemption.victim_search import Release, Releases
 from scheduler.core.settings.schema import TOPOLOGY
 
@@ -34,7 +34,7 @@ class GangFit:
         self._topology = cluster.topology
         self.room = GangRoom(placer, group, gang)
 
-    def seat(self, among: Mask, barred: Callable[[Pod, bool], bool]) -> Seats:
+    def seat(self, among: Mask, barred: Callable[[Pod, bool], bool]) -> Assignments:
         """Place it in free room. `barred` is told whether the pod is beyond the minimum."""
         group = self.group
         options = [each for each in self.room.options(self._table.free, among) if each.possible]
@@ -48,8 +48,10 @@ class GangFit:
         for option in sorted(options, key=order):
             confined = replace(group, node_sets=(self._topology.mask(option.domain) & among,))
             for tightly in ways:
-                if seats := self._placer.seat(confined, self._seater(barred, tightly=tightly)):
-                    return seats
+                if assignments := self._placer.seat(
+                    confined, self._seater(barred, tightly=tightly)
+                ):
+                    return assignments
         return ()
 
     def for_preemption(self, releases: Releases, among: Mask) -> Group:
@@ -90,7 +92,7 @@ class GangFit:
 
         return for_the_rest
 
-    def seats_anywhere(self) -> Seats:
+    def seats_anywhere(self) -> Assignments:
         """Where it would go but for queues and reservations."""
         with self._cluster.trial():
             return self.seat(self._table.everywhere, lambda *_: False)
@@ -119,7 +121,7 @@ class GangFit:
 
     def _tier(self, domain: Domain) -> int:
         """A wish for closeness is no reason to evict more."""
-        closeness = self.gang.closeness
+        closeness = self.gang.network_topology
         return domain.tier if closeness and closeness.hard else -domain.tier
 
     def _within(self, domains: list[Domain]) -> Group:
@@ -151,7 +153,7 @@ class GangFit:
     ) -> Callable[[Pod, Mask], str | None]:
         placer, table, seated = self._placer, self._table, 0
         plugin = self._cluster.settings.plugin(TOPOLOGY)
-        weight = (plugin.arguments.weight if plugin else 1) if self.gang.closeness else 0
+        weight = (plugin.arguments.weight if plugin else 1) if self.gang.network_topology else 0
         nearness = Nearness(self._topology, self.room.rows, weight)
 
         def seater(pod: Pod, within: Mask) -> str | None:

@@ -22,7 +22,7 @@ _MORE_PODS = {
 
 
 @dataclass(frozen=True)
-class Standing:
+class GangState:
     """A gang's pods as things are."""
 
     gang: Gang
@@ -51,19 +51,19 @@ class Standing:
         return {resource: amount for resource, amount in left.items() if amount > 0}
 
 
-def standing(cluster: Cluster, key: str, bound: Callable[[Pod], bool] | None = None) -> Standing:
+def gang_state(cluster: Cluster, key: str, bound: Callable[[Pod], bool] | None = None) -> GangState:
     """`bound` can rule out pods whose bind is only supposed."""
     pods = [cluster.pods[each] for each in sorted(cluster.gangs.members[key])]
     # Pods can disagree through their annotations: those that still wait have the say.
     specs = [cluster.gangs.of[p.key] for p in [p for p in pods if p.key in cluster.waiting] or pods]
-    gang = max(specs, key=lambda g: (bool(g.problem), bool(g.closeness), g.min_member))
+    gang = max(specs, key=lambda g: (bool(g.problem), bool(g.network_topology), g.min_member))
     counted = [
         pod
         for pod in pods
         if pod.phase == "Succeeded"
         or (pod.key in cluster.placed and pod.gone_by is None and (not bound or bound(pod)))
     ]
-    return Standing(gang, pods, counted)
+    return GangState(gang, pods, counted)
 
 
 def form_groups(
@@ -78,8 +78,8 @@ def form_groups(
         else:
             groups.append(Group((pod,)))
     for key, members in ready.items():
-        state = standing(cluster, key)
-        if not (state.short or state.gang.closeness or state.gang.problem) and state.counted:
+        state = gang_state(cluster, key)
+        if not (state.short or state.gang.network_topology or state.gang.problem) and state.counted:
             groups += (Group((pod,)) for pod in members)
         elif cause := _fault(cluster, state, members) or _too_few(state, members, verdicts):
             verdicts.update(dict.fromkeys((pod.key for pod in members), Verdict(cause)))
@@ -88,7 +88,7 @@ def form_groups(
     return groups
 
 
-def _fault(cluster: Cluster, state: Standing, members: list[Pod]) -> Cause | None:
+def _fault(cluster: Cluster, state: GangState, members: list[Pod]) -> Cause | None:
     gang = state.gang
     if gang.problem:
         return gang.problem
@@ -96,14 +96,14 @@ def _fault(cluster: Cluster, state: Standing, members: list[Pod]) -> Cause | Non
         if len(values) > 1:
             message = f"the pods of gang {gang.key} differ in {what}: {', '.join(sorted(values))}"
             return Cause("InvalidPodGroup", message, f"give them all one {what}")
-    if gang.closeness and gang.closeness.hard and not cluster.topology.allowed(gang.closeness, ()):
-        message = f"the topology of gang {gang.key} is {gang.closeness}, and no HyperNode is that"
+    if (limit := gang.hard_topology) and not cluster.topology.allowed(limit, ()):
+        message = f"the topology of gang {gang.key} is {limit}, and no HyperNode is that"
         remedy = "create HyperNodes, turn on networkTopologyDiscovery, or allow a higher tier"
         return Cause("InvalidTopology", message, remedy)
     return None
 
 
-def _too_few(state: Standing, members: list[Pod], verdicts: Mapping[str, Verdict]) -> Cause | None:
+def _too_few(state: GangState, members: list[Pod], verdicts: Mapping[str, Verdict]) -> Cause | None:
     gang, have = state.gang, Counter(map(task_of, [*members, *state.counted]))
     lacking = [(t, n) for t, n in sorted(gang.min_task_member.items()) if have[t] < n]
     if lacking:
@@ -121,7 +121,7 @@ def _too_few(state: Standing, members: list[Pod], verdicts: Mapping[str, Verdict
     return Cause("NotEnoughTasks", message, remedy)
 
 
-def _group(placer: Placer, state: Standing, members: list[Pod]) -> Group:
+def _group(placer: Placer, state: GangState, members: list[Pod]) -> Group:
     """The easiest pods that make up the minimum come first, and of those the hardest to place."""
     pool = placer.cluster.pool
     sizes = {

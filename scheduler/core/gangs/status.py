@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.gangs.readiness import Standing, standing
+from scheduler.core.gangs.readiness import GangState, gang_state
 from scheduler.core.model.decision import Verdict
 from scheduler.core.model.gangs import GroupStatus, HyperNodeStatus, PodGroup
 from scheduler.core.model.objects import Pod
@@ -19,13 +19,13 @@ def group_status(
     """None for a PodGroup that has nothing to do with us."""
     key = group.spec.key
     if key in cluster.gangs.members:
-        state = standing(cluster, key, bound)
+        state = gang_state(cluster, key, bound)
     elif not group.ours:
         return None
     elif group.status.phase == "Completed":
         return group.status
     else:
-        state = Standing(group.spec, [], [])
+        state = GangState(group.spec, [], [])
     gang, phases = state.gang, Counter(pod.phase for pod in state.pods)
     counts = (phases["Running"], phases["Succeeded"], phases["Failed"])
     finished = phases["Succeeded"] + phases["Failed"]

@@ -9,14 +9,14 @@ from scheduler.core.model.objects import Cause, Pod
 from scheduler.core.model.times import moment
 from scheduler.core.order.priority import Term
 from scheduler.core.placement.no_fit import NodeVerdict
-from scheduler.core.placement.placer import Seats
+from scheduler.core.placement.placer import Assignments as Assignments
 from scheduler.core.queues.quota import Bounds
 
 
 class Binding(NamedTuple):
     """The pods of one group."""
 
-    seats: Seats
+    assignments: Assignments
     restarts: Mapping[str, int]  # By key, for pods that replace preempted ones.
 
 
@@ -28,9 +28,9 @@ class Victim(NamedTuple):
 
 
 class Preemption(NamedTuple):
-    """Once the victims have gone, the group will fit in these seats."""
+    """Once the victims have gone, the group will fit in these assignments."""
 
-    seats: Seats
+    assignments: Assignments
     victims: tuple[Victim, ...]
 
 
@@ -89,4 +89,4 @@ class Decision:
     @property
     def nodes(self) -> dict[str, str]:
         """The node of each pod to bind, by key."""
-        return {pod.key: node for binding in self.bindings for pod, node in binding.seats}
+        return {pod.key: node for binding in self.bindings for pod, node in binding.assignments}

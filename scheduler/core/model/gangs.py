@@ -9,7 +9,7 @@ from scheduler.core.model.amounts import Amounts
 from scheduler.core.model.objects import Cause
 
 
-class Closeness(NamedTuple):
+class NetworkTopology(NamedTuple):
     """How close a gang's pods must be. With no limit, they are as close as there is room for."""
 
     tier: int | None = None
@@ -36,10 +36,15 @@ class Gang:
     min_resources: Amounts = field(default_factory=dict)
     queue: str = ""
     priority_class: str = ""
-    closeness: Closeness | None = None
+    network_topology: NetworkTopology | None = None
     one_job: bool = True  # False for replicas that only want to be close.
     problem: Cause | None = None
     notes: tuple[str, ...] = ()  # Mistakes that do not stop it.
+
+    @property
+    def hard_topology(self) -> NetworkTopology | None:
+        wanted = self.network_topology
+        return wanted if wanted and wanted.hard else None
 
 
 class GroupStatus(NamedTuple):
@@ -82,7 +87,7 @@ class PriorityClass:
     may_preempt: bool = True
 
 
-class Layout(NamedTuple):
+class HyperNodeSpec(NamedTuple):
     """The spec of a HyperNode."""
 
     tier: int
@@ -103,7 +108,7 @@ class HyperNodeStatus(NamedTuple):
 @dataclass(frozen=True)
 class HyperNode:
     uid: str
-    spec: Layout
+    spec: HyperNodeSpec
     problem: str = ""
     discovered: bool = False  # Our own copy of what node labels say, there only to be looked at.
     status: HyperNodeStatus = field(default_factory=HyperNodeStatus)

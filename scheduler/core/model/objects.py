@@ -122,7 +122,7 @@ class Pod:
     ephemeral_claims: tuple[str, ...] = ()  # Those of `claims` that the pod must own.
     nominated: str = ""
     shown: tuple[str, str] = ("", "")  # Reason and message of its PodScheduled condition.
-    rejection: str = ""  # Why the kubelet would not admit it.
+    admission_error: str = ""  # Why the kubelet would not admit it.
     problem: Cause | None = None
     version: str = field(default="", compare=False)  # Its resourceVersion, or an older one.
 

@@ -12,7 +12,7 @@ from scheduler.core.plugins import volumes
 from scheduler.core.plugins.filters import Bar, node_bars, passing, peer_bars, room_bars
 from scheduler.core.plugins.resource_strategy_fit import Scorer
 
-Seats = tuple[tuple[Pod, str], ...]  # Pods, each with its node.
+Assignments = tuple[tuple[Pod, str], ...]  # Pods, each with its node.
 Seater = Callable[[Pod, Mask], str | None]  # Finds the pod a node among those given.
 
 _LAPSED, _HELD = "the agent's Lease has expired", "the agent has stopped batch placement"
@@ -70,7 +70,7 @@ class Placer:
             return None
         return self.table.names[int(np.where(among, self.scorer.total(pod), -np.inf).argmax())]
 
-    def seat(self, group: Group, seater: Seater) -> Seats:
+    def seat(self, group: Group, seater: Seater) -> Assignments:
         """Place the group within the first of its node sets that takes its minimum.
 
         The pods stay placed, as does whatever `seater` lifted for them, until the caller rolls
@@ -78,14 +78,16 @@ class Placer:
         """
         cluster = self.cluster
         for within in group.node_sets or (self.table.everywhere,):
-            mark, seats, missed = cluster.mark(), [], 0
+            mark, assignments, missed = cluster.mark(), [], 0
             for pod in group.pods:
                 if node := seater(pod, within):
                     cluster.place(pod, node)
-                    seats.append((pod, node))
+                    assignments.append((pod, node))
                 elif len(group.pods) - (missed := missed + 1) < group.minimum:
                     break
-            if len(seats) >= group.minimum and group.has_its_tasks(pod for pod, _ in seats):
-                return tuple(seats)
+            if len(assignments) >= group.minimum and group.has_its_tasks(
+                pod for pod, _ in assignments
+            ):
+                return tuple(assignments)
             cluster.rollback(mark)
         return ()

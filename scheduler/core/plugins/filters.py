@@ -7,7 +7,7 @@ import numpy as np
 
 from kube.selectors import matches
 from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.cluster.node_table import Column, Mask, Table
+from scheduler.core.cluster.node_table import Column, Mask, NodeTable
 from scheduler.core.model.objects import Node, NodeRules, NodeTerm, Pod, Spread, Taint
 from scheduler.core.plugins.nodegroup import node_groups
 
@@ -24,7 +24,7 @@ def in_term(node: Node, term: NodeTerm) -> bool:
     return bool(term.labels or term.fields) and named and matches(term.labels, node.labels)
 
 
-def in_any(table: Table, terms: tuple[NodeTerm, ...] | None) -> Mask:
+def in_any(table: NodeTable, terms: tuple[NodeTerm, ...] | None) -> Mask:
     if terms is None:
         return table.everywhere
     return table.memo(
@@ -32,7 +32,7 @@ def in_any(table: Table, terms: tuple[NodeTerm, ...] | None) -> Mask:
     )
 
 
-def untolerated(table: Table, rules: NodeRules, *effects: str) -> Iterator[tuple[Taint, Mask]]:
+def untolerated(table: NodeTable, rules: NodeRules, *effects: str) -> Iterator[tuple[Taint, Mask]]:
     def by_taint() -> dict[Taint, Mask]:
         holders: dict[Taint, list[str]] = {}
         for node in table.nodes:
@@ -45,7 +45,7 @@ def untolerated(table: Table, rules: NodeRules, *effects: str) -> Iterator[tuple
             yield taint, nodes
 
 
-def passing(table: Table, bars: Iterable[Bar]) -> Mask:
+def passing(table: NodeTable, bars: Iterable[Bar]) -> Mask:
     barred = ~table.everywhere
     for bar in bars:
         barred |= bar.nodes
@@ -60,7 +60,7 @@ def node_bars(cluster: Cluster, pod: Pod) -> Iterator[Bar]:
         yield Bar(f"outside the node groups of queue {pod.queue}", ~groups[0])
 
 
-def room_bars(table: Table, pod: Pod) -> Iterator[Bar]:
+def room_bars(table: NodeTable, pod: Pod) -> Iterator[Bar]:
     for resource, amount in pod.requests.items():
         yield Bar(f"short of {resource}", table.free(resource) < amount, resource)
 
@@ -84,12 +84,12 @@ def peer_bars(cluster: Cluster, pod: Pod) -> Iterator[Bar]:
         yield Bar(f"topology spread over {spread.topology_key}", _skewed(cluster, pod, spread))
 
 
-def _taint_bars(table: Table, rules: NodeRules) -> Iterator[Bar]:
+def _taint_bars(table: NodeTable, rules: NodeRules) -> Iterator[Bar]:
     for taint, nodes in untolerated(table, rules, "NoSchedule", "NoExecute"):
         yield Bar(f"taint {taint.key} not tolerated", nodes)
 
 
-def _label_bars(table: Table, rules: NodeRules) -> Iterator[Bar]:
+def _label_bars(table: NodeTable, rules: NodeRules) -> Iterator[Bar]:
     if rules.selector:
         yield Bar("nodeSelector not matched", ~in_any(table, (NodeTerm(rules.selector),)))
     if rules.required is not None:

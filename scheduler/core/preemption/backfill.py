@@ -11,7 +11,7 @@ from scheduler.core.cluster.node_table import Column, Mask
 from scheduler.core.model.amounts import Amounts
 from scheduler.core.model.group import Group
 from scheduler.core.model.objects import PeerRules, Pod
-from scheduler.core.placement.placer import Placer, Seats
+from scheduler.core.placement.placer import Assignments, Placer
 from scheduler.core.preemption.victim_search import Plan, RoomSearch
 from scheduler.core.preemption.victims import Victims
 from scheduler.core.queues.quota import Excess, Queues
@@ -69,8 +69,8 @@ class Backfill:
             return None if kept.has_spare(pod.requests) else kept
         return None
 
-    def admit(self, seats: Seats) -> None:
-        for pod, node in seats:
+    def admit(self, assignments: Assignments) -> None:
+        for pod, node in assignments:
             for kept in (self.on_node.get(node), self._in_queue.get(pod.queue)):
                 if kept and not kept.ends_first(pod, self._now):
                     for resource in kept.spare.keys() & pod.requests.keys():
@@ -93,15 +93,15 @@ class Backfill:
             plan = self.forecast(group, among)
             start = start_of(plan) if plan else math.inf
             if plan and start <= self._now + self._cluster.settings.backfill.window:
-                self._keep(plan.seats, start)
+                self._keep(plan.assignments, start)
                 return plan
         # Room kept with no end in sight may idle for long, so only the first such group gets it.
         if not self._open_ended:
             with self._cluster.trial():
-                if seats := self._nearest(group, among):
+                if assignments := self._nearest(group, among):
                     self._open_ended = True
-                    self._keep(seats, math.inf)
-                    return plan or Plan(seats, ())
+                    self._keep(assignments, math.inf)
+                    return plan or Plan(assignments, ())
         return plan
 
     def reserve_quota(self, pod: Pod, excess: Excess, rank: tuple[int, int]) -> float:
@@ -140,13 +140,13 @@ class Backfill:
             plan = self.forecast(group, self._placer.table.everywhere)
             return max(start, start_of(plan)) if plan else math.inf
 
-    def _keep(self, seats: Seats, start: float) -> None:
+    def _keep(self, assignments: Assignments, start: float) -> None:
         table = self._placer.table
-        for pod, node in seats:
+        for pod, node in assignments:
             kept = self.on_node.setdefault(node, Reservation(pod, start, {}))
             kept.spare |= {r: int(table.free(r)[table.row[node]]) for r in pod.requests}
 
-    def _nearest(self, group: Group, among: Mask) -> Seats:
+    def _nearest(self, group: Group, among: Mask) -> Assignments:
         """The nodes that lack least, of those that would do if our own pods left them."""
         table, placer = self._placer.table, self._placer
         left: dict[str, Column] = {}  # What the pods seated so far leave usable.

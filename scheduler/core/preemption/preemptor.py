@@ -40,7 +40,7 @@ class Preemptor:
         if plan is None:
             self._no_victims.add(likeness)
             return False
-        nodes = {node for _, node in plan.seats}
+        nodes = {node for _, node in plan.assignments}
         self._hold(group, plan, [end for node, end in ends.values() if node in nodes])
         return True
 
@@ -61,10 +61,10 @@ class Preemptor:
         for victim in chosen:
             victims.choose(victim.pod)
         if chosen:
-            board.decision.preemptions.append(Preemption(plan.seats, chosen))
+            board.decision.preemptions.append(Preemption(plan.assignments, chosen))
         start = max([board.now, *ends, *(release.at for release in plan.releases)])
-        board.backfill.admit(plan.seats)
-        for pod, node in plan.seats:
+        board.backfill.admit(plan.assignments)
+        for pod, node in plan.assignments:
             board.cluster.place(pod, node)
             preempting = bool(chosen or first.nominated)
             message = f"it will run on {node} once the pods that are leaving have gone"

@@ -7,7 +7,7 @@ from scheduler.core.cluster.node_table import Mask
 from scheduler.core.model.amounts import add
 from scheduler.core.model.group import Group
 from scheduler.core.model.objects import Pod
-from scheduler.core.placement.placer import Placer, Seats
+from scheduler.core.placement.placer import Assignments, Placer
 from scheduler.core.queues.quota import Queues
 
 _NODES_COMPARED = 16  # Once one node works, the search ends after this many more.
@@ -23,7 +23,7 @@ class Release(NamedTuple):
 
 
 class Plan(NamedTuple):
-    seats: Seats
+    assignments: Assignments
     releases: tuple[Release, ...]
 
 
@@ -63,11 +63,11 @@ class RoomSearch:
             taken.extend(releases)
             return node
 
-        if not (seats := self._placer.seat(group, seater)):
+        if not (assignments := self._placer.seat(group, seater)):
             return None
         # Those taken for a node set that failed are back in place.
         gone = {r.pods[0].key: r for r in taken if r.pods[0].key not in self._cluster.placed}
-        return Plan(seats, tuple(gone.values()))
+        return Plan(assignments, tuple(gone.values()))
 
     def _cheapest(self, pod: Pod, among: Mask) -> tuple[str | None, list[Release]]:
         rows = self._placer.table.row

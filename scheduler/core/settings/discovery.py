@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from scheduler.core.model.gangs import Layout
+from scheduler.core.model.gangs import HyperNodeSpec
 from scheduler.core.model.objects import Node
 from scheduler.core.settings.values import Name, Seconds, Section
 
@@ -45,15 +45,17 @@ class Discovery(Section):
     config: Levels
 
 
-def discover(sources: Iterable[Discovery], nodes: list[Node]) -> dict[str, Layout]:
-    found: dict[str, Layout] = {}
+def discover(sources: Iterable[Discovery], nodes: list[Node]) -> dict[str, HyperNodeSpec]:
+    found: dict[str, HyperNodeSpec] = {}
     for source in sources:
         for name, levels in source.config.network_topology_types.items() if source.enabled else ():
             found.update(_of_one(name, [level.node_label for level in levels[-2::-1]], nodes))
     return found
 
 
-def _of_one(topology: str, labels: list[str], nodes: list[Node]) -> Iterator[tuple[str, Layout]]:
+def _of_one(
+    topology: str, labels: list[str], nodes: list[Node]
+) -> Iterator[tuple[str, HyperNodeSpec]]:
     """`labels` go from tier 1 upward."""
     by_path: dict[tuple[str | None, ...], list[str]] = {}
     for node in nodes:
@@ -70,4 +72,4 @@ def _of_one(topology: str, labels: list[str], nodes: list[Node]) -> Iterator[tup
             below = [name]
     for (name, tier), names in members.items():
         listed, label = tuple(sorted(names)), labels[tier - 1]
-        yield name, Layout(tier, label, *((listed, ()) if tier == 1 else ((), listed)))
+        yield name, HyperNodeSpec(tier, label, *((listed, ()) if tier == 1 else ((), listed)))

@@ -9,7 +9,7 @@ import structlog
 from kube.api import FencedApi
 from kube.errors import ApiError
 from scheduler.core.cluster.gang_membership import Source, source_of
-from scheduler.core.gangs.readiness import standing
+from scheduler.core.gangs.readiness import gang_state
 from scheduler.core.model.decision import Binding, Victim
 from scheduler.core.model.objects import Pod
 from scheduler.live.cache import Cache
@@ -63,7 +63,7 @@ class GangBinder:
         cluster = self._cluster
         together: dict[str, list[Binding]] = {}
         for binding in bindings:
-            first = binding.seats[0][0]
+            first = binding.assignments[0][0]
             gang, (kind, key) = cluster.gangs.of.get(first.key), source_of(first)
             # A pod can be seen before its owner, whose annotation might make it part of a gang.
             known = getattr(cluster.objects[kind].get(key), "uid", "") == first.owner
@@ -73,12 +73,12 @@ class GangBinder:
                 together.setdefault(gang.key if gang else first.owner, []).append(binding)
         self._stale = {source: stale for source, stale in self._stale.items() if now < stale[1]}
         for parts in together.values():
-            seats = tuple(seat for part in parts for seat in part.seats)
+            assignments = tuple(each for part in parts for each in part.assignments)
             restarts = {key: count for part in parts for key, count in part.restarts.items()}
-            self._bind_checked(Binding(seats, restarts), now)
+            self._bind_checked(Binding(assignments, restarts), now)
 
     def _bind_checked(self, binding: Binding, now: float) -> None:
-        cluster, first = self._cluster, binding.seats[0][0]
+        cluster, first = self._cluster, binding.assignments[0][0]
         gang, source = cluster.gangs.of.get(first.key), source_of(first)
         if source in self._stale and self._stale[source][0] is self._cached(source):
             return
@@ -87,9 +87,9 @@ class GangBinder:
             self._deferred.add(gang.key)
             return
         attempt, key = None, gang.key if gang else ""
-        if gang and (key in self._attempts or standing(cluster, key).short > 1):
+        if gang and (key in self._attempts or gang_state(cluster, key).short > 1):
             attempt = self._attempts.setdefault(key, _Attempt(now))
-            attempt.pods |= {_mark(pod) for pod, _ in binding.seats}
+            attempt.pods |= {_mark(pod) for pod, _ in binding.assignments}
             attempt.busy = True
         self._start(binding, source, key if attempt else "", now)
 
@@ -106,7 +106,7 @@ class GangBinder:
             attempt.since = attempt.since or now
             if now < attempt.retry_at or self._is_busy(key):
                 continue
-            found = standing(self._cluster, key) if key in self._cluster.gangs.members else None
+            found = gang_state(self._cluster, key) if key in self._cluster.gangs.members else None
             stranded = [p for p in found.holding if _mark(p) in attempt.pods] if found else []
             if not (found and found.short and stranded):
                 self._close(key, attempt)
@@ -124,12 +124,12 @@ class GangBinder:
         return any(pod.node and not self._cache.is_bound(pod) for pod in pods)
 
     def _start(self, binding: Binding, source: Source, key: str, now: float) -> None:
-        first, attempt = binding.seats[0][0], self._attempts.get(key)
+        first, attempt = binding.assignments[0][0], self._attempts.get(key)
         cached = self._cached(source)
         marks = set(attempt.pods) if attempt else set()
         refused: dict[str, str] = {}
         self._checking[first.uid] = set()
-        for pod, node in binding.seats:
+        for pod, node in binding.assignments:
             self._cache.assume(pod, node, now)
 
         def work() -> None:
@@ -144,14 +144,14 @@ class GangBinder:
                 attempt.busy = False
             if self._dispatcher.closed:
                 return
-            if not (error or refused or any(node in changed for _, node in binding.seats)):
+            if not (error or refused or any(node in changed for _, node in binding.assignments)):
                 self._send(binding, now)
                 return
             if isinstance(error, StaleError):
                 self._stale[source] = cached, now + _RETRY_S
             elif error:
                 refused[first.key] = f"its gang could not be checked before the bind: {error}"
-            for pod, _ in binding.seats:
+            for pod, _ in binding.assignments:
                 self._cache.release(pod, now, refused.get(pod.key, ""))
             why = next(iter(refused.values()), str(error or "a node has changed"))
             log.info("gang_bind_put_off", pod=first.key, why=why)
@@ -160,13 +160,13 @@ class GangBinder:
 
     def _announce(self, binding: Binding, key: str, marks: set[str]) -> dict[str, str]:
         """Store the record, unless some binds would be refused. Returns why, by pod."""
-        if not (refused := self._prebind.refusals(binding.seats)):
+        if not (refused := self._prebind.refusals(binding.assignments)):
             self._checkpoints.store(key, marks)
         return refused
 
     def _send(self, binding: Binding, now: float) -> None:
         self._dispatcher.bind(binding, now)
-        first = binding.seats[0][0]
+        first = binding.assignments[0][0]
         for note in gang.notes if (gang := self._cluster.gangs.of.get(first.key)) else ():
             self._reporter.about_pod(first, "InvalidAnnotation", note, warning=True)
 

@@ -6,8 +6,8 @@ from typing import Any
 from kube.api import Api
 from kube.errors import ApiError
 from scheduler.core.cluster.gang_membership import Source
+from scheduler.core.model.decision import Assignments
 from scheduler.core.model.objects import Pod
-from scheduler.core.placement.placer import Seats
 from scheduler.live.writes import Writes
 from scheduler.objects.kinds import BY_NAME, object_ref
 
@@ -36,9 +36,10 @@ class PreBind:
                 self.absent.clear()
             self.absent.add(pod.owner)
 
-    def refusals(self, seats: Seats) -> dict[str, str]:
+    def refusals(self, assignments: Assignments) -> dict[str, str]:
         """Why binds would be refused, by pod."""
-        return dict(filter(None, self._rehearsers.map(lambda seat: self._rehearse(*seat), seats)))
+        answers = self._rehearsers.map(lambda each: self._rehearse(*each), assignments)
+        return dict(filter(None, answers))
 
     def _rehearse(self, pod: Pod, node: str) -> tuple[str, str] | None:
         try:

@@ -217,12 +217,12 @@ def test_random_gangs_are_whole_and_close_whatever_the_order_of_events(seed):
     world = World(made, **discovery(), **URGENT)
     decision = world.decide()
     for plan in (*decision.bindings, *decision.preemptions):
-        assert len(plan.seats) == sizes[plan.seats[0][0].name.partition("-")[0]]
-        assert len({where.partition("-")[0] for _, where in plan.seats}) == 1
+        assert len(plan.assignments) == sizes[plan.assignments[0][0].name.partition("-")[0]]
+        assert len({where.partition("-")[0] for _, where in plan.assignments}) == 1
     assert {*decision.nodes, *decision.verdicts} == world.cluster.waiting.keys()
     assert world.decide(explain="default/g0-0").verdicts == decision.verdicts
     chance.shuffle(made)
     assert World(made, **discovery(), **URGENT).decide() == decision
-    for each, where in (seat for binding in decision.bindings for seat in binding.seats):
+    for each, where in (each for binding in decision.bindings for each in binding.assignments):
         world.cluster.place(each, where)
     assert world.cluster.table.free("cpu").min() >= 0

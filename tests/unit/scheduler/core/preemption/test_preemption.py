@@ -189,7 +189,7 @@ def settle(world, rounds=30):
     evictions = 0
     for _ in range(rounds):
         decision = world.decide()
-        for each, home in (seat for binding in decision.bindings for seat in binding.seats):
+        for each, home in (each for binding in decision.bindings for each in binding.assignments):
             cores = each.requests["cpu"] // 1000
             world.add(pod(each.name, cores, queue=each.queue, qos=each.qos, on=home))
         for each in (v.pod for preemption in decision.preemptions for v in preemption.victims):

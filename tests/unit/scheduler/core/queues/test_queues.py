@@ -72,7 +72,7 @@ def test_granted_size(name, asked, granted):
         ],
     )
     if isinstance(granted, int):
-        assert world.decide().bindings[0].seats[0][0].requests["memory"] == granted * MI
+        assert world.decide().bindings[0].assignments[0][0].requests["memory"] == granted * MI
     else:
         assert world.outcome() == {"job": "RequestTooLarge"}
         assert granted in world.verdict("job").cause.message
