@@ -122,7 +122,15 @@ def test_help_and_version_import_nothing_heavy():
     )
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "slackwater.cli" in modules.split()
-    assert {"pydantic", "structlog", "kubernetes", "numpy"}.isdisjoint(modules.split())
+    heavy = {"pydantic", "structlog", "kubernetes", "numpy", "bytesense", "psutil", "rich"}
+    assert heavy.isdisjoint(modules.split())
+
+
+def test_the_agent_loads_no_library_that_its_default_features_do_without():
+    code = "import sys, slackwater.commands.agent; print(*sys.modules); import rich.table"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "structlog" in modules
+    assert {"rich", "pygments", "pyroute2", "kubernetes", "numpy"}.isdisjoint(modules)
 
 
 @pytest.mark.parametrize("flag", ["-v", "--version"])
