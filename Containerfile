@@ -1,11 +1,12 @@
 ARG BASE=docker.io/library/python:3.12-slim-bookworm
 
 FROM ${BASE} AS build
-RUN python -m venv /opt/slackwater
+# The base image's pip installs, so that the environment needs none of its own.
+RUN python -m venv --without-pip /opt/slackwater
 COPY requirements.lock /src/
-RUN /opt/slackwater/bin/pip install --no-cache-dir --require-hashes -r /src/requirements.lock
+RUN python -m pip --python /opt/slackwater install --no-cache-dir --require-hashes -r /src/requirements.lock
 COPY . /src
-RUN /opt/slackwater/bin/pip install --no-cache-dir --no-deps /src
+RUN python -m pip --python /opt/slackwater install --no-cache-dir --no-deps /src
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="slackwater" \

@@ -40,7 +40,8 @@ lint: dev
 LOCK := $(UV) pip compile -q --universal --python-version 3.11 --generate-hashes --no-header
 lock: | $(UV)
 	$(LOCK) pyproject.toml -o requirements.lock
-	$(LOCK) pyproject.toml --extra dev -c requirements.lock -o requirements-dev.lock
+	$(LOCK) pyproject.toml --extra plot --extra completion -c requirements.lock -o requirements-extras.lock
+	$(LOCK) pyproject.toml --all-extras -c requirements-extras.lock -o requirements-dev.lock
 
 docs: dev
 	$(BIN)/python -m tests.support.reference >/dev/null
@@ -57,8 +58,8 @@ clean:
 $(BIN)/python: | $(UV)
 	$(UV) venv -q --allow-existing --python '>=3.11' .venv
 
-.venv/.installed: pyproject.toml requirements.lock | $(BIN)/python $(UV)
-	$(UV) pip install -q --python .venv --require-hashes -r requirements.lock
+.venv/.installed: pyproject.toml requirements-extras.lock | $(BIN)/python $(UV)
+	$(UV) pip install -q --python .venv --require-hashes -r requirements-extras.lock
 	$(UV) pip install -q --python .venv --no-deps -e .
 	@touch $@
 

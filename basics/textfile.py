@@ -9,6 +9,9 @@ from typing import Any, NoReturn
 
 # A string (closed or not, so that the scan never backtracks) or a bracket.
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
+# Left to choose among all code pages, a detector takes a few accents for some other alphabet.
+_ENCODINGS = ["utf_8", "utf_8_sig", "cp1252"]
+_ENCODINGS += [f"utf_{bits}{order}" for bits in (16, 32) for order in ("", "_le", "_be")]
 
 
 class InputError(Exception):
@@ -16,23 +19,18 @@ class InputError(Exception):
 
 
 def read_text(path: Path, *, limit_bytes: int) -> str:
-    """Return a UTF-8, UTF-16 or UTF-32 file's text, without a BOM and with "\\n" line ends."""
+    """Return a Unicode or Windows-1252 file's text, without a BOM and with "\\n" line ends."""
+    import bytesense  # `--help` imports this module, and reads nothing.
+
     try:
         data = _read_at_most(path, limit_bytes + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
     if len(data) > limit_bytes:
         raise InputError(f"{path}: larger than the limit of {_size(limit_bytes)}")
-    # Despite its home, this looks only at the BOM and at where the zero bytes fall.
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        name = encoding.removesuffix("-sig").upper()
-        raise InputError(f"{path}: line {line}: not valid {name}; save it as UTF-8") from error
-    if "\0" in text:
-        raise InputError(f"{path}: not a text file: it holds NUL bytes")
+    encoding = bytesense.from_bytes(data, cp_isolation=_ENCODINGS, encoding_hint="utf_8").encoding
+    if encoding is None or "\0" in (text := data.decode(encoding)):
+        raise InputError(f"{path}: not a text file, or a damaged one; save it as UTF-8")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

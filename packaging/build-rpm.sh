@@ -16,7 +16,7 @@ mkdir "$top/SOURCES"
 
 # Only these two steps use the network.
 "$python" -m pip download -q --no-deps --only-binary :all: --require-hashes \
-    -r requirements.lock -d "$top/wheels"
+    -r requirements-extras.lock -d "$top/wheels"
 "$python" -m pip wheel -q --no-deps -w "$top/wheels" .
 
 tar -cf "$top/SOURCES/slackwater-wheels-$version.tar" -C "$top" wheels

@@ -1,6 +1,7 @@
 """Write shell completion for the installed slackwater: completion.py DIRECTORY
 
-Run it with the Python of slackwater's own environment. The files are named as each shell expects.
+Run it with the Python of slackwater's own environment, which needs the extra `completion`.
+The files are named as each shell expects.
 """
 
 import argparse

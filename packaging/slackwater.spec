@@ -58,6 +58,7 @@ chmod 755 %{buildroot}%{_bindir}/slackwater
 install -D -m 644 -t %{buildroot}%{_unitdir} systemd/*
 echo '{}' > %{buildroot}%{_sysconfdir}/slackwater/config.json
 %{buildroot}%{home}/bin/python3 -IB packaging/completion.py completion
+rm -r %{buildroot}$site/shtab*
 install -D -m 644 -t %{buildroot}%{_datadir}/bash-completion/completions completion/slackwater
 install -D -m 644 -t %{buildroot}%{_datadir}/zsh/site-functions completion/_slackwater
 

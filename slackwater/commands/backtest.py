@@ -11,9 +11,7 @@ from policies.lending.formulas import bounds
 from slackwater import render
 from slackwater.backtest.replay import Replay, replay
 from slackwater.backtest.usage import HEADER, Usage, read_usage
-from slackwater.outputs import writing
-
-PLOT_FORMATS = ("", ".png", ".svg", ".pdf")
+from slackwater.outputs import check_plot, writing
 
 
 def run(args: Namespace) -> int:
@@ -49,8 +47,8 @@ def run(args: Namespace) -> int:
 
 
 def _check_outputs(args: Namespace) -> None:
-    if args.plot and args.plot.suffix.lower() not in PLOT_FORMATS:
-        raise InputError(f"--plot {args.plot}: the name must end in .png, .svg or .pdf")
+    if args.plot:
+        check_plot(args.plot, "")  # Without a suffix it is a PNG.
     taken = [path for path in (args.file, args.config) if path]
     for flag, path in (("--out", args.out), ("--plot", args.plot)):
         if path:

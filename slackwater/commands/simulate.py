@@ -12,7 +12,7 @@ from scheduler.offline import snapshot
 from scheduler.offline.simulate import Outcome, at_once, simulate
 from scheduler.offline.summary import changes, summarise
 from slackwater.commands.snapshot import is_snapshot, warn
-from slackwater.outputs import writing
+from slackwater.outputs import check_plot, writing
 from slackwater.render import columns, section, show
 from slackwater.traces.gangs import add_gangs, add_hypernodes
 from slackwater.traces.trace import read_nodes, read_pods
@@ -21,8 +21,8 @@ CHANGES_SHOWN = 20
 
 
 def run(args: Namespace) -> int:
-    if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"--plot {args.plot}: the name must end in .png, .svg or .pdf")
+    if args.plot:
+        check_plot(args.plot)
     text = read_text(args.file, limit_bytes=snapshot.LIMIT_BYTES)
     outcome, report = (_snapshot if is_snapshot(args.file, text) else _trace)(text, args)
     if args.plot:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from types import FrameType
 
+from basics.textfile import InputError
 from slackwater.demo import report
 from slackwater.demo.errors import DemoError, NoScratchError
 from slackwater.demo.experiment import Experiment
@@ -19,28 +20,26 @@ from slackwater.demo.results import LABELS, Arm, Comparison, Reading
 from slackwater.demo.sample import sample_changes
 from slackwater.demo.scratch import idlest_cpus, scratch_node
 from slackwater.demo.worker import blocks_per_second
+from slackwater.outputs import NO_MATPLOTLIB, can_plot, check_chart_name
 
 DEFAULT_ROUNDS = 7
 BUDGET_S = 48  # Unless rounds are asked for, a slow machine runs fewer, to end within a minute.
-CHART_SUFFIXES = (".png", ".svg", ".pdf")
 SERVICE = Pod("service", "Burstable")
 BATCH = Pod("batch", "Burstable", offline=True)
 
 
 def run(args: argparse.Namespace) -> int:
-    if problem := _chart_problem(args.out):
-        _say(f"slackwater demo: {problem}")
-        return 2
     stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handlers = {number: signal.signal(number, _stop) for number in stops}
     try:
+        _check_out(args.out)
         _demonstrate(args)
     except KeyboardInterrupt:
         _say("slackwater demo: stopped. Its cgroups and processes are gone.")
         raise
-    except (DemoError, OSError) as error:
+    except (InputError, DemoError, OSError) as error:
         _say(f"slackwater demo: {error}")
-        return 1
+        return 2 if isinstance(error, InputError) else 1
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
@@ -52,14 +51,12 @@ def _stop(number: int, frame: FrameType | None) -> None:
     raise KeyboardInterrupt
 
 
-def _chart_problem(out: Path) -> str | None:
-    if out.suffix.lower() not in CHART_SUFFIXES:
-        return f"--out {out}: the name must end in one of {', '.join(CHART_SUFFIXES)}"
+def _check_out(out: Path) -> None:
+    check_chart_name("--out", out)
     if os.path.isdir(out):
-        return f"--out {out}: it is a directory"
+        raise InputError(f"--out {out}: it is a directory")
     if not os.path.isdir(out.parent):
-        return f"--out {out}: there is no directory {out.parent}"
-    return None
+        raise InputError(f"--out {out}: there is no directory {out.parent}")
 
 
 def _demonstrate(args: argparse.Namespace) -> None:
@@ -75,22 +72,25 @@ def _demonstrate(args: argparse.Namespace) -> None:
         else:
             report.print_sample(changes)
         return
-    if not os.access(args.out if args.out.exists() else args.out.parent, os.W_OK):
-        raise DemoError(f"cannot write the chart {args.out}: choose another place with --out")
+    chart = args.out if can_plot() else None
+    if chart is None:
+        _say(f"There will be no chart: {NO_MATPLOTLIB}.")
+    elif not os.access(chart if chart.exists() else chart.parent, os.W_OK):
+        raise DemoError(f"cannot write the chart {chart}: choose another place with --out")
     _say(f"Measuring in scratch cgroups on {where}.")
     comparison = _compare(Experiment(SERVICE, BATCH, cpus, Load(blocks_per_second())), args.rounds)
     if not args.json:
         report.print_measured(comparison)
+    if chart:
+        from slackwater.demo.chart import save_chart  # matplotlib takes a second to load.
 
-    from slackwater.demo.chart import save_chart  # matplotlib takes a second to load.
-
-    rounds = len(comparison.rounds)
-    method = f"Medians of {rounds} rounds" if rounds > 1 else "One round"
-    save_chart(comparison, f"Two Burstable pods on {where}. {method}, open loop.", args.out)
+        rounds = len(comparison.rounds)
+        method = f"Medians of {rounds} rounds" if rounds > 1 else "One round"
+        save_chart(comparison, f"Two Burstable pods on {where}. {method}, open loop.", chart)
     if args.json:
-        print(json.dumps(report.measured_json(comparison, where, args.out), indent=2))
-    else:
-        print(f"Chart: {args.out}")
+        print(json.dumps(report.measured_json(comparison, where, chart), indent=2))
+    elif chart:
+        print(f"Chart: {chart}")
 
 
 def _compare(experiment: Experiment, asked_rounds: int | None) -> Comparison:

@@ -21,7 +21,7 @@ def machine(cpus: int, cgroup_version: int) -> str:
     return f"{cpus} CPU{plural}, Linux {platform.release()}, cgroup v{cgroup_version}"
 
 
-def measured_json(comparison: Comparison, where: str, chart: Path) -> dict[str, Any]:
+def measured_json(comparison: Comparison, where: str, chart: Path | None) -> dict[str, Any]:
     arms = {
         arm: {
             **asdict(comparison.median(arm)),
@@ -36,7 +36,7 @@ def measured_json(comparison: Comparison, where: str, chart: Path) -> dict[str, 
         "machine": where,
         "rounds": len(comparison.rounds),
         "arms": {arm: {k: round(v, 3) for k, v in row.items()} for arm, row in arms.items()},
-        "chart": str(chart),
+        "chart": chart and str(chart),
     }
 
 

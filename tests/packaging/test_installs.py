@@ -32,7 +32,7 @@ def need(program):
 
 def install_tool(source, clone, home):
     places = {"UV_TOOL_DIR": str(home / "tools"), "UV_TOOL_BIN_DIR": str(home / "bin")}
-    options = ["--python", sys.executable, "--constraints", clone / "requirements.lock"]
+    options = ["--python", sys.executable, "--constraints", clone / "requirements-extras.lock"]
     run(UV, "tool", "install", *options, source, env=os.environ | places)
     return [home / "bin/slackwater"]
 
@@ -57,7 +57,9 @@ def from_wheel(clone, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def from_git(clone, tmp_path_factory):
-    return install_tool(f"git+{clone.as_uri()}", clone, tmp_path_factory.mktemp("git"))
+    return install_tool(
+        f"slackwater[plot] @ git+{clone.as_uri()}", clone, tmp_path_factory.mktemp("git")
+    )
 
 
 @pytest.fixture(scope="module")
@@ -108,13 +110,39 @@ def test_one_pass_marks_offline_work(slackwater, tmp_path):
     assert (tmp_path / "cgroup/web/cpu.idle").read_text().strip() == "0"
 
 
-def test_demo_runs(slackwater, tmp_path):
+@pytest.mark.parametrize("install", ["from_git", "from_rpm"])
+def test_demo_runs(request, install, tmp_path):
     """With the right to make cgroups it measures and draws; without, it shows a sample."""
-    output = run(*slackwater, "demo", "--rounds=1", cwd=tmp_path)
+    output = run(*request.getfixturevalue(install), "demo", "--rounds=1", cwd=tmp_path)
     if "Chart:" in output:
         assert (tmp_path / "slackwater-demo.png").read_bytes().startswith(b"\x89PNG")
     else:
         assert "cpu.idle" in output
+
+
+def test_demo_runs_without_the_extra_for_charts(from_wheel, tmp_path):
+    result = json.loads(run(*from_wheel, "demo", "--rounds=1", "--json", cwd=tmp_path))
+    if result["mode"] == "measured":
+        assert result["chart"] is None
+        assert result["arms"]["managed"]["p99_ms"] > 0
+    else:
+        assert "cpu.idle" in {change["file"] for change in result["changes"]}
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("command", ["backtest", "simulate"])
+def test_plot_without_its_extra_says_what_to_install(from_wheel, command):
+    line = [*from_wheel, command, "unread.csv", "--plot=chart.png"]
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "pip install '.[plot]'" in done.stderr
+
+
+def test_the_image_gets_no_package_for_charts_or_builds(clone):
+    assert "-r /src/requirements.lock" in (clone / "Containerfile").read_text()
+    locked = re.findall(r"^([\w-]+)==", (clone / "requirements.lock").read_text(), re.MULTILINE)
+    assert "pydantic" in locked
+    assert {"matplotlib", "pillow", "shtab", "hatchling", "pip"}.isdisjoint(locked)
 
 
 def test_rpm_holds_the_units_and_a_config_that_is_valid(clone, rpm_root, from_rpm):

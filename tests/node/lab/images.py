@@ -18,7 +18,7 @@ from tests.node.lab import disks
 BUSYBOX_IMAGE = "lab.test/busybox:1"
 AGENT_IMAGE = "lab.test/slackwater:1"
 # Large, and never loaded by the agent.
-LEFT_OUT = ["matplotlib", "numpy*", "PIL", "pillow*", "fontTools", "kubernetes/aio"]
+LEFT_OUT = ["numpy*", "kubernetes/aio"]
 
 # containerd serves only as an unpacker: no runtime, and namespaces of its own that end with it.
 UNPACK = """

@@ -2,6 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from basics.textfile import InputError, parse_json, read_text
 
@@ -14,11 +16,45 @@ def test_text_is_the_same_however_it_was_saved(tmp_path, encoding, bom, newline)
     assert read_text(tmp_path / "f", limit_bytes=100) == "a: 离线\nb\n"
 
 
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "f"
+
+    def read(text, encoding):
+        path.write_bytes(text.encode(encoding))
+        return read_text(path, limit_bytes=1 << 20)
+
+    return read
+
+
+LETTERS = st.characters(exclude_categories=["Cc", "Cs"], exclude_characters="\ufeff")
+
+
+@settings(deadline=None)
+@given(st.text(LETTERS) | st.text('aZ1 ,:"{}\t\néüñ°€’离线日本한Пр😀'))  # noqa: RUF001
+@example("é")
+@example("Ã©")
+@example('{"a":"a任Xbé"}')
+@example("# coding: cp1252\né")
+@example("+AGkAbg- ~{<:~}")
+@example("\x1b(Bé")
+@example("a" * 100_000 + "é")
+def test_valid_utf_8_is_never_taken_for_anything_else(saved, text):
+    assert saved(text, "utf-8") == text
+
+
+@settings(deadline=None)
+@given(st.text("abZ1 éèüößñçÅ€°", max_size=12), st.integers(0, 1000))
+def test_windows_1252_is_read_wherever_its_accents_are(saved, name, rows):
+    text = "name;cpu\n" + "web;1\n" * rows + f"é {name};2\n"
+    assert saved(text, "cp1252") == text
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"ok\ncaf\xe9\n", "line 2: not valid UTF-8"),
-        ("ab".encode("utf-16")[:-1], "line 1: not valid UTF-16"),
+        (b"ok\ncaf\x81", "not a text file, or a damaged one; save it as UTF-8"),
+        ("ab".encode("utf-16")[:-1], "not a text file, or a damaged one; save it as UTF-8"),
         (b"\x7fELF\0\0", "not a text file"),
         (b"123456789", "larger than the limit of 8 bytes"),
     ],
