@@ -5,9 +5,9 @@ import random
 from datetime import UTC, datetime
 
 import pytest
-from policies.eviction.thresholds import RELIEF_MARGIN_PERCENT
 
 from basics.textfile import InputError
+from policies.api.settings import RELIEF_MARGIN_PERCENT
 from policies.lending.settings import OverSubscription
 from slackwater.backtest.replay import replay
 from slackwater.backtest.usage import HEADER, MAX_ROWS, read_usage
