@@ -67,6 +67,25 @@ def requested(world):
     return sum(parse_pod(pod).requests.get(CPU, 0) for pod in world.api.manifests.values())
 
 
+def cache_is_true(world):
+    engine = world.rig.engine
+    cached = [item for each in engine._drift.cache.read.by_place.values() for item in each.items()]
+    for target, value in cached:
+        assert engine.node.driver(target.knob.driver).read(target) == value, target
+    return len(cached)
+
+
+def claims_are_met(world):
+    """Or the agent knows that one is not, and why. This holds between full passes too."""
+    engine, writer = world.rig.engine, world.rig.engine.writer
+    excused = {*writer._in_flight, *writer.put_off, *writer.faults, *engine._drift._put_off}
+    for target in engine.claims.by_target.keys() - excused:
+        driver = engine.node.driver(target.knob.driver)
+        wanted = driver.settle(target, engine.claims.by_target[target].want.value)
+        if driver.identity(target) is not None:
+            assert driver.read(target) in (wanted, None), target
+
+
 def sigterm(world):
     before = marks(world)
     world.rig.stop()
@@ -98,11 +117,17 @@ def test_soak(fs, monkeypatch, tally, flavour, seed):
             world.faults[fault] += sigterm(world) if fault == "sigterm" else getattr(world, fault)()
         marked, offer = marks(world), (world.api.offer(), requested(world))
         seconds = chance.choice([0.1001, 0.1001, 0.1001, 1, 5, 5])
+        pods = world.pods()
         lived = world.step(seconds)
         online_work_is_unharmed(world)
         assert marked & world.offline <= marks(world)
         if lived and seconds == 5 and world.is_well():
             assert marks(world) == world.offline
+        if lived and world.pods() == pods:  # Of one that went in this pass, the next is told.
+            tally["cached_values_checked"] += cache_is_true(world)
+            if world.journal_has_been_writable:
+                claims_are_met(world)
+        tally["writes_in_flight_after_a_pass"] += len(world.rig.blocking_writes.pending)
         offer_is_backed(world, offer)
         tally["evictions_checked"] += evictions_are_lawful(world)
         assert not any(runner.crash for runner in world.rig.engine.runners.values())

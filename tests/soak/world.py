@@ -54,6 +54,7 @@ class World:
         self.tier_weights = set()
         self.refused, self.disk_is_full, self.blind = [], False, False
         self.has_met_every_file = False
+        self.journal_has_been_writable = True  # Since the last full pass.
         self._made, self._fuse, self._trap, self._skew_s = 0, None, False, 0
         self._landing = False  # A blocking write is under way, on what would be another thread.
         self.rig.tick = self._tick
@@ -82,6 +83,7 @@ class World:
             return False
         finally:
             self._fuse, self._trap = None, False
+        self.journal_has_been_writable |= seconds >= 5 and not self.disk_is_full
         self.has_met_every_file |= seconds >= 5 and self.is_well()
         return True
 
@@ -185,7 +187,7 @@ class World:
         return True
 
     def state_disk_full(self):
-        self.disk_is_full = True
+        self.disk_is_full, self.journal_has_been_writable = True, False
         return True
 
     def readings_fail(self):

@@ -4,7 +4,6 @@ import errno
 
 import pytest
 
-from cgroupfs.watch import CgroupEvents
 from tests.support.rig import OFFLINE, TIERS, Rig, container
 
 ONE_CPU = [container(requests={"cpu": "1"})]
@@ -183,7 +182,7 @@ def test_tier_is_left_alone_while_the_kubelet_may_read_its_write_back(fs):
     rig.tick()
     rig.now_s += 4.5
     rig.refresh_tiers()
-    rig.engine.run_pass(rig.now_s, CgroupEvents(written={tier: {"cpu.weight"}}))
+    rig.run_pass()
     assert rig.tick(0.6) == []  # Though that was a full pass.
     assert rig.engine.due_s() == pytest.approx(rig.now_s + 0.4)
     assert rig.tick(0.5) == [(rig.kernel.path(tier, "cpu.shares"), "2")]
