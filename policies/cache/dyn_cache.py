@@ -75,27 +75,27 @@ class CacheLimit(Policy[DynCache, State]):
     def step(self, view: NodeView, state: State | None) -> State:
         state = state or State(Watermarks.lowest(self.settings), {})
         if all(self._level(view, workload)[0] != DYNAMIC for workload in view.offline):
-            marks = dynamic_group.rest(view, self.settings, state.watermarks, "not in use")
+            watermarks = dynamic_group.rest(view, self.settings, state.watermarks, "not in use")
         elif missing := obstacle(view, MISSES):
-            marks = dynamic_group.rest(view, self.settings, state.watermarks, missing.reason)
+            watermarks = dynamic_group.rest(view, self.settings, state.watermarks, missing.reason)
         else:
-            marks = dynamic_group.adjust(view, self.settings, state.watermarks)
+            watermarks = dynamic_group.adjust(view, self.settings, state.watermarks)
         strays = {
             cgroup: state.strays[cgroup] if cgroup in state.strays else _is_stray(view, cgroup)
             for workload in view.online
             for cgroup in workload.subtree
         }
-        return State(marks, strays)
+        return State(watermarks, strays)
 
     def decide(self, view: NodeView, state: State | None) -> Decision:
         mount = view.readings.measure(RESCTRL)
         if not isinstance(mount, Resctrl) or state is None:
             return Decision(summary="resctrl is not mounted")
-        marks = state.watermarks
+        watermarks = state.watermarks
         asked = {workload: self._level(view, workload) for workload in view.offline}
         levels = _levels_that_fit(view, mount, {level for level, _ in asked.values()})
-        wants = [self._group(mount.hardware, level, marks) for level in levels]
-        problems = list(marks.problems)
+        wants = [self._group(mount.hardware, level, watermarks) for level in levels]
+        problems = list(watermarks.problems)
         for workload, (level, complaint) in asked.items() if levels else ():
             if complaint:
                 problems.append(Problem(complaint, workload, "BadAnnotation"))
@@ -116,10 +116,10 @@ class CacheLimit(Policy[DynCache, State]):
         )
         summary = (
             f"{len(asked)} offline workloads in cache groups; dynamic group at "
-            f"{marks.cache_percent}% of cache and {marks.bandwidth_percent}% of bandwidth "
-            f"({marks.reason})"
+            f"{watermarks.cache_percent}% of cache and {watermarks.bandwidth_percent}% "
+            f"of bandwidth ({watermarks.reason})"
         )
-        return Decision(wants, problems, summary, _figures(marks))
+        return Decision(wants, problems, summary, _figures(watermarks))
 
     @property
     def _default_level(self) -> str:
@@ -138,21 +138,21 @@ class CacheLimit(Policy[DynCache, State]):
             f"low, middle, high, max and dynamic; the level stays {level}"
         )
 
-    def _group(self, hardware: Hardware, level: str, marks: Watermarks) -> Want:
+    def _group(self, hardware: Hardware, level: str, watermarks: Watermarks) -> Want:
         cache, bandwidth = self.settings.l3_percent, self.settings.mem_band_percent
         shares = {
             "low": (cache.low, bandwidth.low),
             "middle": (cache.mid, bandwidth.mid),
             "high": (cache.high, bandwidth.high),
             "max": (100, 100),
-            DYNAMIC: (marks.cache_percent, marks.bandwidth_percent),
+            DYNAMIC: (watermarks.cache_percent, watermarks.bandwidth_percent),
         }[level]
         reason = f"{shares[0]}% of cache and {shares[1]}% of memory bandwidth"
-        moving = level == DYNAMIC and bool(marks.activity)
+        moving = level == DYNAMIC and bool(watermarks.activity)
         return Want(
             Target(CACHE_GROUP, key=f"{PREFIX}{level}"),
             group_value(hardware.share(*shares, self.settings.mem_band_domain_mbps)),
-            f"{reason} ({marks.reason})" if moving else reason,
+            f"{reason} ({watermarks.reason})" if moving else reason,
             span=(cache.low, cache.high) if moving else None,
         )
 
@@ -225,11 +225,11 @@ def _resources(hardware: Hardware) -> str:
     return " and ".join(parts)
 
 
-def _figures(marks: Watermarks) -> dict[str, float]:
+def _figures(watermarks: Watermarks) -> dict[str, float]:
     figures: dict[str, float] = {
-        "dynamic_cache_percent": marks.cache_percent,
-        "dynamic_bandwidth_percent": marks.bandwidth_percent,
+        "dynamic_cache_percent": watermarks.cache_percent,
+        "dynamic_bandwidth_percent": watermarks.bandwidth_percent,
     }
-    if marks.worst_miss_percent is not None:
-        figures["worst_miss_percent"] = marks.worst_miss_percent
+    if watermarks.worst_miss_percent is not None:
+        figures["worst_miss_percent"] = watermarks.worst_miss_percent
     return figures

@@ -20,7 +20,7 @@ from policies.readings.usage import NODE_CPU
 
 ANNOTATION = "volcano.sh/quota-turbo"
 MAX_SWING = 10 * PERCENT
-# The fast fall is nothing at the alarm mark itself, so a node could rest there for ever.
+# The fast fall is nothing at the alarm watermark itself, so a node could rest there for ever.
 ALARM_LIMIT_S = 0.5
 SURVEY_S = 0.95  # How often containers at rest get a full look, and new ones are found.
 REASON = "throttled while the node has CPU to spare"

@@ -6,12 +6,7 @@ from policies.api.policy import Decision, Policy, Support
 from policies.api.view import NodeView
 from policies.eviction.settings import CpuEvict
 from policies.eviction.use_threshold import Check, conclude, eviction_support, over_threshold
-from policies.readings.metering import (
-    Meter,
-    cpu_load,
-    cpu_uses,
-    meter_offline,
-)
+from policies.readings.metering import Meter, cpu_load, cpu_uses, meter_offline
 from policies.readings.usage import NODE_CPU, NodeCpu
 
 

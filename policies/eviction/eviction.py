@@ -73,9 +73,9 @@ class EvictionByNeed(Policy[Eviction, Needs]):
         said = [each.reason for each in actions if isinstance(each, Pressure)]
         problems = list(decision.problems)
         for level in (state.memory, state.cpu):
-            marks = watermarks_of(view, self.settings, level.check.resource)
-            actions += level.actions(marks)
-            problems += map(Problem, marks.faults)
+            watermarks = watermarks_of(view, self.settings, level.check.resource)
+            actions += level.actions(watermarks)
+            problems += map(Problem, watermarks.faults)
         wants: list[Want] = []
         if state.blame.pausing:
             said.append(f"offline work is {PAUSE_REASON}")

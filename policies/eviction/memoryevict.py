@@ -4,10 +4,7 @@ from policies.api.policy import Decision, Policy, Support
 from policies.api.view import NodeView
 from policies.eviction.settings import MemoryEvict
 from policies.eviction.use_threshold import Check, conclude, eviction_support, over_threshold
-from policies.readings.metering import (
-    memory_load,
-    memory_uses,
-)
+from policies.readings.metering import memory_load, memory_uses
 
 
 class MemoryEviction(Policy[MemoryEvict, Check]):

@@ -17,7 +17,7 @@ AVERAGE_S = 10
 REFRESH_S = 2.5  # The kernel updates its averages every 2 s.
 
 
-class Mark(NamedTuple):
+class Sample(NamedTuple):
     at_s: float
     stall: Stall
     own: int
@@ -28,7 +28,7 @@ class Survey(NamedTuple):
     """The last look at one resource."""
 
     at_s: float
-    trails: Mapping[str, tuple[Mark, ...]]
+    trails: Mapping[str, tuple[Sample, ...]]
     meter: Meter | None
     worst_percent: float
     pressure: Pressure | None
@@ -87,10 +87,10 @@ class PressureEvict(Policy[Psi, Surveys]):
         oldest_s = view.now_s - self.settings.interval - 1
         for workload in view.online:
             trail = before.trails.get(workload.cgroup, ()) if before else ()
-            trail = tuple(mark for mark in trail if mark.at_s >= oldest_s) or trail[-1:]
-            if mark := _mark(view, resource, workload, trail):
-                trails[workload.cgroup] = (*trail, mark)
-                if (percent := self._blamable_percent(resource, trail, mark)) > worst:
+            trail = tuple(sample for sample in trail if sample.at_s >= oldest_s) or trail[-1:]
+            if sample := _sample(view, resource, workload, trail):
+                trails[workload.cgroup] = (*trail, sample)
+                if (percent := self._blamable_percent(resource, trail, sample)) > worst:
                     worst, sufferer = percent, workload.key
         meter = pressure = None
         if resource != "memory":
@@ -106,7 +106,9 @@ class PressureEvict(Policy[Psi, Surveys]):
             )
         return Survey(view.now_s, trails, meter, round(worst, 2), pressure)
 
-    def _blamable_percent(self, resource: Resource, trail: tuple[Mark, ...], now: Mark) -> float:
+    def _blamable_percent(
+        self, resource: Resource, trail: tuple[Sample, ...], now: Sample
+    ) -> float:
         """The stall that goes on, and that the workload's own limits do not explain."""
         percent = now.stall.avg10_percent
         if not trail or now.at_s <= trail[0].at_s:
@@ -125,24 +127,24 @@ class PressureEvict(Policy[Psi, Surveys]):
         return max(percent - (now.own - first.own) / (now.at_s - first.at_s) / 1e4, 0.0)
 
 
-def _stall_percent(earlier: Mark, now: Mark, least_span_s: float) -> float:
+def _stall_percent(earlier: Sample, now: Sample, least_span_s: float) -> float:
     span_s = max(now.at_s - earlier.at_s, least_span_s)
     percent = (now.stall.total_us - earlier.stall.total_us) / span_s / 1e4
     return percent if percent <= 110 else 0.0  # Nothing stalls for longer than time has passed.
 
 
-def _mark(
-    view: NodeView, resource: Resource, workload: Workload, trail: tuple[Mark, ...]
-) -> Mark | None:
+def _sample(
+    view: NodeView, resource: Resource, workload: Workload, trail: tuple[Sample, ...]
+) -> Sample | None:
     stall = view.readings.measure(STALLS[resource], workload.cgroup)
     if stall is None:
         return None
     if resource == "io":
-        return Mark(view.now_s, stall, 0)
+        return Sample(view.now_s, stall, 0)
     if trail and trail[-1].stall == stall:
-        return Mark(view.now_s, stall, trail[-1].own)
+        return Sample(view.now_s, stall, trail[-1].own)
     own = limit_counters(view, workload, resource)
-    return None if own is None else Mark(view.now_s, stall, sum(own.values()))
+    return None if own is None else Sample(view.now_s, stall, sum(own.values()))
 
 
 def _uses(view: NodeView, resource: Resource, meter: Meter | None) -> list[Use]:

@@ -5,9 +5,7 @@ from typing import NamedTuple
 from policies.api.actions import Cause, Lent, Pressure, Use
 from policies.api.policy import Decision, Problem, Support
 from policies.api.view import NodeView
-from policies.readings.metering import (
-    Load,
-)
+from policies.readings.metering import Load
 
 
 class Check(NamedTuple):

@@ -18,10 +18,10 @@ class Level(NamedTuple):
     high_since_s: float | None = None
     critical: Pressure | None = None
 
-    def actions(self, marks: Watermarks) -> list[Action]:
+    def actions(self, watermarks: Watermarks) -> list[Action]:
         resource, load = self.check.resource, self.check.load
         pressures: list[Action] = [each for each in (self.critical, self.check.pressure) if each]
-        if pressures or load is None or load.reaches(marks.low + 1):
+        if pressures or load is None or load.reaches(watermarks.low + 1):
             return pressures
         return [Calm(resource, "use"), Calm(resource, "critical")]
 
@@ -31,18 +31,18 @@ def watermarks_of(view: NodeView, settings: Eviction, resource: Lent) -> Waterma
 
 
 def memory_level(view: NodeView, settings: Eviction, before: Level | None) -> Level:
-    """The two marks ask apart: what would clear the critical one goes, however far the high is."""
+    """Each watermark asks apart: what would clear the critical one goes, wherever the high is."""
     load, high = memory_load(view), watermarks_of(view, settings, "memory").high
     if load is None or not load.reaches(high):
         return Level(Check("memory", load, unreadable=load is None))
     since_s = _since(before, view.now_s)
-    mark = max(settings.memory_critical_watermark, high)
-    lasted, urgent = settings.has_lasted(view.now_s - since_s), load.reaches(mark)
+    top = max(settings.memory_critical_watermark, high)
+    lasted, urgent = settings.has_lasted(view.now_s - since_s), load.reaches(top)
     uses = memory_uses(view) if lasted or urgent else []
     critical = None
     if urgent:
         cooldown_s = min(CRITICAL_COOLDOWN_S, settings.cooldown)
-        critical = over_threshold(view, "memory", load, mark, uses, cooldown_s, "critical").pressure
+        critical = over_threshold(view, "memory", load, top, uses, cooldown_s, "critical").pressure
     check = over_threshold(view, "memory", load, high, uses) if lasted else Check("memory", load)
     return Level(check, since_s, critical)
 
@@ -56,18 +56,18 @@ def cpu_level(
     from_s: float,
 ) -> Level:
     """`load` is the mean since `from_s` of all but offline work, which may fill the rest."""
-    marks, check = watermarks_of(view, settings, "cpu"), Check("cpu", load, of="online")
-    if not load.reaches(marks.high):
+    watermarks, check = watermarks_of(view, settings, "cpu"), Check("cpu", load, of="online")
+    if not load.reaches(watermarks.high):
         return Level(check)
     since_s = _since(before, from_s)
     if not settings.has_lasted(view.now_s - since_s):
         return Level(check, since_s)
     pressure = Pressure(
         resource="cpu",
-        reason=f"online cpu use is {load.percent:.0f}%, at or above {marks.high}%",
+        reason=f"online cpu use is {load.percent:.0f}%, at or above {watermarks.high}%",
         felt=felt_by(view, "cpu"),
         measured_s=view.now_s,
-        need=None if marks.evicts else 0,  # No eviction lowers this figure.
+        need=None if watermarks.evicts else 0,  # No eviction lowers this figure.
         uses=uses,
     )
     return Level(check._replace(pressure=pressure), since_s)
