@@ -3,29 +3,23 @@
 import contextlib
 import errno
 import socket
-import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pyroute2 import IPRoute, netlink
 from pyroute2.netlink import rtnl
-from pyroute2.netlink.exceptions import NetlinkError
+from pyroute2.netlink.exceptions import NetlinkDumpInterrupted, NetlinkError
+from pyroute2.netlink.marshal import Marshal
+from pyroute2.netlink.rtnl.ifaddrmsg import ifaddrmsg
+from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP, ifinfmsg
 from pyroute2.netlink.rtnl.tcmsg import tcmsg
 
-from host import rtnetlink as raw
+from host.link_counter import LinkCounter
 
 DUMP = netlink.NLM_F_REQUEST | netlink.NLM_F_DUMP
 CREATE = netlink.NLM_F_REQUEST | netlink.NLM_F_ACK | netlink.NLM_F_CREATE | netlink.NLM_F_EXCL
-_IFF_UP = 1
-_LINK = struct.Struct("=B3xiI4x")  # ifinfomsg: family, index, flags.
-_IFLA_IFNAME, _IFLA_LINK, _IFLA_LINKINFO, _IFLA_LINK_NETNSID, _IFLA_INFO_KIND = 3, 5, 18, 37, 1
-_QDISC = struct.Struct("=4xiII4x")  # tcmsg: index, handle, parent.
-_TCA_KIND, _TCA_INGRESS_BLOCK = 1, 13
-_ADDRESS = struct.Struct("=B3xi")  # ifaddrmsg: family, index.
-_IFA_ADDRESS, _IFA_LOCAL, _IFA_TARGET_NETNSID = 1, 2, 10
-_STATS = struct.Struct("=4xiI")  # if_stats_msg: index, and a bit for each attribute wanted.
-_IFLA_STATS_LINK_64 = 1
-_TX_BYTES = struct.Struct("=24xQ")  # Of rtnl_link_stats64.
+_DUMP_TRIES = 5
+_MAX_BYTES = 65536
 
 
 def _with_attribute(base: Any, number: int, name: str, kind: str) -> Any:
@@ -37,7 +31,14 @@ def _with_attribute(base: Any, number: int, name: str, kind: str) -> Any:
     return made
 
 
-TcMessage = _with_attribute(tcmsg, _TCA_INGRESS_BLOCK, "TCA_INGRESS_BLOCK", "uint32")
+TcMessage = _with_attribute(tcmsg, 13, "TCA_INGRESS_BLOCK", "uint32")
+_AddressMessage = _with_attribute(ifaddrmsg, 10, "IFA_TARGET_NETNSID", "int32")
+_FOLLOWED = {
+    rtnl.RTM_NEWLINK: ifinfmsg,
+    rtnl.RTM_DELLINK: ifinfmsg,
+    rtnl.RTM_NEWQDISC: TcMessage,
+    rtnl.RTM_DELQDISC: TcMessage,
+}
 
 
 class Link(NamedTuple):
@@ -70,10 +71,16 @@ class Netlink:
         self.changes = 0
         """Counts notifications, so that others can tell when to read again."""
         self.route = IPRoute(ext_ack=True)
-        self._kernel = raw.connect()
+        self._lister = _lister()
+        self._counter = LinkCounter()
         self._names: dict[int, str] = {}
-        self._news = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK)
-        self._news.bind((0, rtnl.RTMGRP_LINK | rtnl.RTMGRP_TC))
+        # pyroute2's own sockets cannot be read without waiting.
+        self._notifications = socket.socket(
+            socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK
+        )
+        self._notifications.bind((0, rtnl.RTMGRP_LINK | rtnl.RTMGRP_TC))
+        self._parser = Marshal()
+        self._parser.msg_map.update(_FOLLOWED)
         self._synced = False
 
     def request(self, message: Any, kind: int, flags: int) -> list[Any]:
@@ -83,48 +90,55 @@ class Netlink:
     def refresh(self) -> None:
         while data := self._receive():
             self.changes += 1
-            for message in raw.messages(data) if self._synced else ():
+            for message in self._parser.parse(data) if self._synced else ():
                 self._note(message)
         if not self._synced:
             self.links, self.ingress, self._names = {}, {}, {}
             self.changes += 1
-            for kind, size in ((raw.GETLINK, _LINK.size), (raw.GETQDISC, _QDISC.size)):
-                for message in raw.dump(kind, bytes(size)):
+            for request, kind in ((ifinfmsg, rtnl.RTM_GETLINK), (tcmsg, rtnl.RTM_GETQDISC)):
+                for message in self._dump(request, kind):
                     self._note(message)
             self._synced = True
 
     def sent_bytes(self, name: str) -> int | None:
         """None: there is no such link. /proc/net/dev would count up every pod's veth for this."""
-        if (link := self.links.get(name)) is None:
-            return None
-        reply = raw.get(self._kernel, raw.GETSTATS, _STATS.pack(link.number, 1))
-        counters = raw.attributes(reply, _STATS.size)[_IFLA_STATS_LINK_64]
-        return int(_TX_BYTES.unpack_from(counters)[0])
+        link = self.links.get(name)
+        return None if link is None else self._counter.sent_bytes(link.number)
 
     def peer_addresses(self, link: Link) -> frozenset[str]:
         """The addresses of a veth's other end, without entering its namespace."""
         assert link.peer
-        body = bytes(_ADDRESS.size) + raw.attribute(_IFA_TARGET_NETNSID, link.peer[0])
+        namespace, number = link.peer
         try:
-            # Without strict checks the kernel ignores which namespace is asked for.
-            replies = raw.dump(raw.GETADDR, body, strict=True)
+            replies = self._dump(_AddressMessage, rtnl.RTM_GETADDR, IFA_TARGET_NETNSID=namespace)
         except OSError as error:
             if error.errno != errno.EINVAL:  # What a namespace that has just gone gives.
                 raise
             replies = []
-        addresses = set()
-        for *_, reply in replies:
-            family, number = _ADDRESS.unpack_from(reply)
-            if number == link.peer[1] and family in (socket.AF_INET, socket.AF_INET6):
-                found = raw.attributes(reply, _ADDRESS.size)
-                packed = found.get(_IFA_LOCAL) or found[_IFA_ADDRESS]
-                addresses.add(socket.inet_ntop(family, packed))
-        return frozenset(addresses)
+        return frozenset(
+            reply.get("IFA_LOCAL") or reply.get("IFA_ADDRESS")
+            for reply in replies
+            if reply["index"] == number and reply["family"] in (socket.AF_INET, socket.AF_INET6)
+        )
+
+    def _dump(self, request: Any, kind: int, **attributes: int) -> list[Any]:
+        """All objects of a kind. A listing that a change has torn may lack some."""
+        for _ in range(_DUMP_TRIES):
+            message = request()
+            message["header"].update(type=kind, flags=DUMP)
+            message["attrs"] = list(attributes.items())
+            with as_os_error():
+                try:
+                    return list(self._lister.nlm_request_batch([message]))
+                except NetlinkDumpInterrupted:
+                    self._lister.close()  # It still holds the rest of the torn listing.
+                    self._lister = _lister()
+        raise OSError(errno.EAGAIN, "the links change too fast to be listed")
 
     def _receive(self) -> bytes:
         while True:
             try:
-                return self._news.recv(raw.MAX_BYTES)
+                return self._notifications.recv(_MAX_BYTES)
             except BlockingIOError:
                 return b""
             except OSError as error:
@@ -132,42 +146,48 @@ class Netlink:
                     raise
                 self._synced = False
 
-    def _note(self, message: raw.Message) -> None:
-        kind, _, body = message
-        if kind in (raw.NEWLINK, raw.DELLINK):
-            self._note_link(body, gone=kind == raw.DELLINK)
-        elif kind in (raw.NEWQDISC, raw.DELQDISC):
-            self._note_qdisc(body, gone=kind == raw.DELQDISC)
+    def _note(self, message: Any) -> None:
+        kind = message["header"]["type"]
+        if kind in (rtnl.RTM_NEWLINK, rtnl.RTM_DELLINK):
+            self._note_link(message, gone=kind == rtnl.RTM_DELLINK)
+        elif kind in (rtnl.RTM_NEWQDISC, rtnl.RTM_DELQDISC):
+            self._note_qdisc(message, gone=kind == rtnl.RTM_DELQDISC)
 
-    def _note_link(self, body: bytes, *, gone: bool) -> None:
-        family, number, flags = _LINK.unpack_from(body)
-        if family != socket.AF_UNSPEC:  # A bridge reports on its ports too, under its own family.
+    def _note_link(self, message: Any, *, gone: bool) -> None:
+        if message["family"] != socket.AF_UNSPEC:  # A bridge reports on its ports too.
             return
+        number = message["index"]
         old = self.links.get(self._names.pop(number, ""))
         if old and old.number == number:
             del self.links[old.name]
         if gone:
             self.ingress.pop(number, None)
         else:
-            link = _link(number, flags, raw.attributes(body, _LINK.size))
+            link = _link(message)
             self.links[link.name], self._names[number] = link, link.name
 
-    def _note_qdisc(self, body: bytes, *, gone: bool) -> None:
-        number, handle, parent = _QDISC.unpack_from(body)
-        if parent != rtnl.TC_H_INGRESS:
+    def _note_qdisc(self, message: Any, *, gone: bool) -> None:
+        if message["parent"] != rtnl.TC_H_INGRESS:
             return
         if gone:
-            self.ingress.pop(number, None)
-        elif handle:  # Without one it is the placeholder that a deletion leaves.
-            found = raw.attributes(body, _QDISC.size)
-            block = raw.number(found[_TCA_INGRESS_BLOCK]) if _TCA_INGRESS_BLOCK in found else None
-            self.ingress[number] = Ingress(raw.text(found[_TCA_KIND]), block)
+            self.ingress.pop(message["index"], None)
+        elif message["handle"]:  # Without one it is the placeholder that a deletion leaves.
+            ingress = Ingress(message.get("TCA_KIND"), message.get("TCA_INGRESS_BLOCK"))
+            self.ingress[message["index"]] = ingress
 
 
-def _link(number: int, flags: int, found: dict[int, bytes]) -> Link:
-    kind = raw.text(raw.attributes(found.get(_IFLA_LINKINFO, b"")).get(_IFLA_INFO_KIND, b""))
+def _lister() -> Any:
+    route = IPRoute(strict_check=True)  # Or the kernel ignores which namespace is asked for.
+    route.marshal.msg_map.update(_FOLLOWED)
+    return route
+
+
+def _link(message: Any) -> Link:
+    number, namespace = message["index"], message.get("IFLA_LINK_NETNSID")
+    kind = message.get_nested("IFLA_LINKINFO", "IFLA_INFO_KIND") or ""
     peer = None
-    if kind == "veth" and _IFLA_LINK_NETNSID in found:
-        there = raw.number(found[_IFLA_LINK]) if _IFLA_LINK in found else 0
-        peer = raw.number(found[_IFLA_LINK_NETNSID]), there or number
-    return Link(number, raw.text(found[_IFLA_IFNAME]), kind, bool(flags & _IFF_UP), peer)
+    if kind == "veth" and namespace is not None:
+        peer = namespace, message.get("IFLA_LINK") or number
+    return Link(
+        number, str(message.get("IFLA_IFNAME")), kind, bool(message["flags"] & IFF_UP), peer
+    )
