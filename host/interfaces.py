@@ -1,4 +1,10 @@
-"""What /proc says of the network. Text in, values out."""
+"""What /proc says of the network."""
+
+from pathlib import Path
+
+import psutil
+
+from host.processes import psutil_reading
 
 CAP_NET_ADMIN = 12
 _ROUTE_UP, _ROUTE_REJECT = 0x1, 0x200
@@ -10,13 +16,11 @@ def may_administer(status: str) -> bool:
     return bool(masks and int(masks[0], 16) >> CAP_NET_ADMIN & 1)
 
 
-def sent_bytes(dev: str, interface: str) -> int | None:
-    """From /proc/net/dev. None: there is no such interface."""
-    for start in " \n":
-        _, found, rest = dev.partition(f"{start}{interface}:")
-        if found:
-            return int(rest.split(None, 9)[8])
-    return None
+def sent_bytes(proc_root: Path, interface: str) -> int | None:
+    """None: there is no such interface."""
+    with psutil_reading(proc_root):
+        counters = psutil.net_io_counters(pernic=True, nowrap=False).get(interface)
+    return None if counters is None else counters.bytes_sent
 
 
 def default_interface(route: str, ipv6_route: str) -> str | None:

@@ -1,7 +1,11 @@
 """What /proc says of single processes."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 HOST_PID_NAMESPACE = "pid:[4026531836]"  # Fixed in the kernel.
 
@@ -34,21 +38,25 @@ def sees_all_processes(proc_root: Path) -> bool:
         return True
 
 
+@contextmanager
+def psutil_reading(proc_root: Path) -> Iterator[None]:
+    """psutil has one root for the whole process, so this is for the main thread alone."""
+    usual, psutil.PROCFS_PATH = psutil.PROCFS_PATH, str(proc_root)
+    try:
+        yield
+    finally:
+        psutil.PROCFS_PATH = usual
+
+
 def running(proc_root: Path, names: set[str]) -> dict[str, int]:
     """One PID for each of these programs that is running."""
     found: dict[str, int] = {}
-    try:
-        pids = [name for name in os.listdir(proc_root) if name.isdigit()]
-    except OSError:
-        return found
-    for pid in pids:
-        try:
-            with open(f"{proc_root}/{pid}/cmdline", "rb", buffering=0) as file:
-                program = file.read(4096).partition(b"\0")[0].decode(errors="replace")
-        except OSError:
-            continue
-        if (name := program.rpartition("/")[2]) in names:
-            found.setdefault(name, int(pid))
+    # psutil raises IndexError for a root without any process, such as a captured tree.
+    with psutil_reading(proc_root), suppress(OSError, IndexError):
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if (words := process.cmdline()) and (name := os.path.basename(words[0])) in names:
+                    found.setdefault(name, process.pid)
     return found
 
 

@@ -4,11 +4,12 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
+
+import psutil
 
 from cgroupfs.files import Directory
 from cgroupfs.layout import Hierarchy, NoCgroupsError, detect
@@ -31,18 +32,11 @@ def script(path: str) -> list[str]:
 
 def idlest_cpus(count: int = 2) -> list[int]:
     """The CPUs to borrow: few, so that the rest of a live node never notices."""
-
-    def idle_ticks() -> dict[str, int]:
-        rows = (line.split() for line in Path("/proc/stat").read_text().splitlines())
-        return {row[0]: int(row[4]) for row in rows if row and row[0].startswith("cpu")}
-
     allowed = sorted(os.sched_getaffinity(0))
     if len(allowed) <= count:
         return allowed
-    before = idle_ticks()
-    time.sleep(0.25)
-    rested = {name: ticks - before.get(name, 0) for name, ticks in idle_ticks().items()}
-    return sorted(sorted(allowed, key=lambda cpu: -rested.get(f"cpu{cpu}", 0))[:count])
+    busy = dict(enumerate(psutil.cpu_percent(0.25, percpu=True)))
+    return sorted(sorted(allowed, key=lambda cpu: busy.get(cpu, 100))[:count])
 
 
 def cpu_hierarchies(root: Path, *, pressure: bool = False) -> dict[str, Hierarchy]:

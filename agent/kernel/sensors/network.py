@@ -30,7 +30,7 @@ KEPT_S = 5  # A routing table can be long, and asking for the speed locks all li
 
 class NetworkSensors:
     def __init__(self, node: Node) -> None:
-        self._sys_root = node.sys_root
+        self._proc_root, self._sys_root = node.proc_root, node.sys_root
         self._self = Directory(f"{node.proc_root}/self")
         self._driver = cast(tc.Driver, node.driver("tc"))
         self._uplinks: dict[str, tuple[float, Uplink | None]] = {}
@@ -54,7 +54,7 @@ class NetworkSensors:
     @reads(SENT)
     def sent(self, place: str) -> Sent:
         if not place:  # Only probes ask so, and they do without netlink.
-            return Sent(None, self._listed_bytes(SHAPER))
+            return Sent(None, interfaces.sent_bytes(self._proc_root, SHAPER))
         netlink = self._driver.netlink
         netlink.refresh()
         return Sent(netlink.sent_bytes(place), netlink.sent_bytes(SHAPER))
@@ -88,14 +88,11 @@ class NetworkSensors:
 
         return Veths(self._driver.netlink)
 
-    def _listed_bytes(self, name: str) -> int | None:
-        return interfaces.sent_bytes(self._self.read("net/dev"), name)
-
     def _find_uplink(self, configured: str) -> Uplink | None:
         name = configured or interfaces.default_interface(self._self.read("net/route"), "")
         if name is None and self._self.has("net/ipv6_route"):
             name = interfaces.default_interface("", self._self.read("net/ipv6_route"))
-        if name is None or self._listed_bytes(name) is None:
+        if name is None or interfaces.sent_bytes(self._proc_root, name) is None:
             return None
         megabits = 0
         with contextlib.suppress(OSError, ValueError):

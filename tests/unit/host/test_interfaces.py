@@ -1,5 +1,7 @@
 """The parsers of /proc/net."""
 
+from pathlib import Path
+
 import pytest
 
 from host.interfaces import default_interface, may_administer, sent_bytes
@@ -22,8 +24,9 @@ UNREACHABLE = f"{ANY} ffffffff 00000001 00000000 00200200 lo\n"
 @pytest.mark.parametrize(
     ("name", "count"), [("eth0", 22), ("veth0", 11), ("slackwater0", 33), ("th0", None)]
 )
-def test_counter_is_found_by_the_whole_name(name, count):
-    assert sent_bytes(DEV, name) == count
+def test_counter_is_found_by_the_whole_name(fs, name, count):
+    fs.create_file("/host/proc/net/dev", contents=DEV)
+    assert sent_bytes(Path("/host/proc"), name) == count
 
 
 def test_default_route_with_the_lowest_metric_names_the_uplink():

@@ -40,12 +40,13 @@ def test_weak_pairings_are_named_with_a_remedy_and_nothing_is_written(
     ("program", "name"), [("rubik", "Rubik"), ("vc-agent", "Volcano"), ("koordlet", "Koordinator")]
 )
 def test_another_agent_on_the_node_is_named(fs, capsys, program, name):
-    Rig(fs)
-    fs.create_file("/proc/77/cmdline", contents=f"/usr/bin/{program}\0-v\0")
-    fs.create_file("/proc/78/cmdline", contents="less\0rubik\0")
+    kernel = Rig(fs).kernel
+    peer, reader = kernel.spawn(""), kernel.spawn("")
+    fs.create_file(f"/proc/{peer}/cmdline", contents=f"/usr/bin/{program}\0-v\0")
+    fs.create_file(f"/proc/{reader}/cmdline", contents="less\0rubik\0")
     (finding,) = doctor(capsys)[0]["findings"]
     assert finding["message"].startswith(name)
-    assert "PID 77" in finding["message"]
+    assert f"PID {peer})" in finding["message"]
 
 
 def test_failed_reading_leaves_the_json_whole(fs, capsys):
