@@ -1,13 +1,19 @@
-"""Plain text for people, shared by `doctor` and `status`."""
+"""Plain text for people, shared by the commands."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from basics.printable import printable
+
 
 def show(lines: Iterable[str]) -> None:
-    """A pod's name or annotation cannot move the cursor or start a line."""
     for line in lines:
-        print("".join(char if char.isprintable() else repr(char)[1:-1] for char in line).rstrip())
+        print(printable(line).rstrip())
 
 
 def section(title: str, lines: Iterable[str]) -> list[str]:
@@ -15,13 +21,17 @@ def section(title: str, lines: Iterable[str]) -> list[str]:
     return ["", title, *body] if body else []
 
 
-def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """One line for each row, however narrow the terminal, so that `grep` finds all of it."""
+    table = Table.grid(padding=(0, 2))
     for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        table.add_row(*(Text(printable(cell)) for cell in row))  # Text is never read as markup.
+    console = Console(width=sys.maxsize, height=1)  # On a dumb terminal a width alone is ignored.
+    lines = console.render_lines(table, pad=False) if rows else []
+    return ["".join(segment.text for segment in line) for line in lines]
 
 
-def features(items: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+def features(items: Iterable[Mapping[str, Any]]) -> list[str]:
     rows = []
     for item in items:
         name = item["name"] if item.get("enabled", True) else f"{item['name']} (off)"

@@ -10,6 +10,7 @@ import structlog
 
 from agent.config.model import Agent
 from basics.errors import RunError
+from basics.printable import printable
 
 FILE = "rubik.log"  # Rubik's name, so that a log shipper set up for it keeps working.
 FILES = 10
@@ -50,8 +51,7 @@ def _console(logger: object, method: str, event: structlog.typing.EventDict) -> 
     """One line, whatever a pod's annotation holds, and then any traceback."""
     head = f"{event.pop('timestamp')} {event.pop('level'):7} {event.pop('event')}"
     trace = event.pop("exception", None)
-    line = f"{head} {_LOGFMT(logger, method, event)}".rstrip()
-    line = "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
+    line = printable(f"{head} {_LOGFMT(logger, method, event)}".rstrip())
     return f"{line}\n{trace}" if trace else line
 
 

@@ -79,13 +79,13 @@ def _facts(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield from (("note", note) for note in gang["notes"])
 
 
-def _hypernodes(domains: list[dict[str, Any]]) -> Iterator[str]:
+def _hypernodes(domains: list[dict[str, Any]]) -> list[str]:
     keys = ("name", "tier", "nodes", "room", "drained")
     rows = [tuple(str(domain[key]) for key in keys) for domain in domains]
     return columns([("name", "tier", "nodes", "now", "without our other pods"), *rows])
 
 
-def _queues(report: dict[str, Any]) -> Iterator[str]:
+def _queues(report: dict[str, Any]) -> list[str]:
     figures = ("used", "guarantee", "share", "ceiling")
     rows = [
         (

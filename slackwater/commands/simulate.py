@@ -91,7 +91,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield from section("Why pods still wait", columns(reasons))
     if "changes" in report:
         changed = [(key, old, "->", new) for key, (old, new) in report["changes"].items()]
-        lines = list(columns(changed[:CHANGES_SHOWN])) or ["no pod's fate differs"]
+        lines = columns(changed[:CHANGES_SHOWN]) or ["no pod's fate differs"]
         if len(changed) > CHANGES_SHOWN:
             lines.append(f"and {len(changed) - CHANGES_SHOWN} more; --json lists them")
         yield from section("Against the snapshot's own config", lines)
