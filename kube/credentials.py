@@ -1,23 +1,20 @@
-"""Where the API server is and how to prove who we are: a service account or a kubeconfig.
+"""Where the API server is and how to prove who we are: a service account or a kubeconfig."""
 
-Importing any part of the `kubernetes` package more than doubles the memory that API access needs,
-so it is loaded only to run a kubeconfig's credential plugin.
-"""
-
-import base64
+import json
 import os
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from basics.textfile import InputError, read_text
-from kube.fields import BadField, Fields
-
-SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+from kube.namespace import SERVICE_ACCOUNT_DIR
 
 _LIMIT_BYTES = 4 << 20
 _PLUGIN_REUSE_S = 600.0  # Plugins are slow. A token that expires sooner is renewed on its 401.
+_REUSE_S = 60.0  # The kubelet replaces a token minutes before it expires.
+_CHILD = "import sys; sys.path[:] = {!r}; from kube.kubeconfig import main; main({})"
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,21 @@ class Credentials:
     token: str = field(default="", repr=False)
     tls: Tls = Tls()
     proxy: str = field(default="", repr=False)
-    reuse_s: float = 60.0  # The kubelet replaces a token minutes before it expires.
+    reuse_s: float = _REUSE_S
+
+
+@dataclass
+class Context:
+    """A kubeconfig's context, resolved. Secrets go by its keys, such as `client-key`."""
+
+    name: str
+    server: str
+    server_name: str
+    verify: bool
+    proxy: str = field(repr=False)
+    from_plugin: bool = False
+    values: dict[str, str] = field(default_factory=dict, repr=False)
+    files: dict[str, str] = field(default_factory=dict)
 
 
 def find_credentials(kubeconfig: Path | None) -> Callable[[], Credentials]:
@@ -82,112 +93,53 @@ def _read(path: Path) -> str:
     raise InputError(f"{path}: empty")
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """A cluster, user or context, with the file that its relative paths start from."""
-
-    fields: Fields
-    path: Path
-
-    def content(self, key: str) -> str:
-        """The PEM text in `<key>-data`, or else in the file that `<key>` names."""
-        if encoded := self.fields.text(f"{key}-data"):
-            try:
-                return base64.b64decode("".join(encoded.split()), validate=True).decode()
-            except ValueError as error:
-                raise self.fields.bad(f"{key}-data", "not base64-encoded PEM") from error
-        return self.file(key)
-
-    def file(self, key: str) -> str:
-        name = self.fields.text(key)
-        try:
-            return _read(self.path.parent / name) if name else ""
-        except InputError as error:
-            raise self.fields.bad(key, str(error)) from error
-
-
 class _Kubeconfig:
-    """Files merged as kubectl merges them: the first to define a name wins."""
+    """Resolving takes a process, so it is repeated only after an edit, or to run a plugin."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
         self._source = os.pathsep.join(map(str, paths))
-        # Kept from the first load: `kubectl config use-context` must not move a running agent.
-        self._context = ""
+        self._resolved: tuple[dict[str, str], Context] | None = None
 
     def load(self) -> Credentials:
-        try:
-            return self._credentials([_Entry(_parse(path), path) for path in self._paths])
-        except BadField as error:
-            raise InputError(f"{self._source}: {error}") from error
-
-    def _credentials(self, files: list[_Entry]) -> Credentials:
-        for file in files:
-            self._context = self._context or file.fields.text("current-context")
-        if not self._context:
-            raise BadField("current-context: missing; set it with `kubectl config use-context`")
-        context = _named(files, "context", self._context).fields
-        cluster = _named(files, "cluster", context.required_text("cluster"))
-        server = cluster.fields.required_text("server").rstrip("/")
-        credentials = Credentials(
-            server=server if "://" in server else f"https://{server}",
+        texts = {str(path): _read(path) for path in self._paths}
+        before, context = self._resolved or (None, None)
+        if context is None or context.from_plugin or texts != before:
+            # The name stays: `kubectl config use-context` must not move a running agent.
+            context = self._resolve(texts, context.name if context else "")
+            self._resolved = texts, context
+        secrets = dict(context.values)
+        for key, path in context.files.items():
+            try:
+                secrets[key] = _read(Path(path))
+            except InputError as error:
+                raise InputError(f"{self._source}: {key}: {error}") from error
+        certificate, key = secrets.get("client-certificate", ""), secrets.get("client-key", "")
+        if bool(certificate) != bool(key):
+            missing = "client-key" if certificate else "client-certificate"
+            raise InputError(f"{self._source}: {missing}: missing")
+        authority = secrets.get("certificate-authority", "")
+        return Credentials(
+            server=context.server,
             source=self._source,
-            tls=Tls(
-                authority=cluster.content("certificate-authority"),
-                server_name=cluster.fields.text("tls-server-name"),
-                verify=not cluster.fields.flag("insecure-skip-tls-verify"),
-            ),
-            proxy=cluster.fields.text("proxy-url"),
+            token=secrets.get("tokenFile") or secrets.get("token", ""),
+            tls=Tls(authority, certificate, key, context.server_name, context.verify),
+            proxy=context.proxy,
+            reuse_s=_PLUGIN_REUSE_S if context.from_plugin else _REUSE_S,
         )
-        if not context.text("user"):
-            return credentials
-        return _as_user(credentials, _named(files, "user", context.text("user")), cluster)
 
-
-def _parse(path: Path) -> Fields:
-    from basics.yamltext import parse_yaml  # Not needed in a pod.
-
-    documents = parse_yaml(_read(path), source=str(path))
-    if not documents or not isinstance(documents[0], dict):
-        raise InputError(f"{path}: not a kubeconfig")
-    return Fields(documents[0])
-
-
-def _named(files: list[_Entry], kind: str, name: str) -> _Entry:
-    for file in files:
-        for entry in file.fields.children(f"{kind}s"):
-            if entry.text("name") == name:
-                return _Entry(entry.child(kind), file.path)
-    raise BadField(f"{kind}s: none is named {name!r}")
-
-
-def _as_user(credentials: Credentials, user: _Entry, cluster: _Entry) -> Credentials:
-    # Ignoring one of these would make us act as someone other than the file intends.
-    for key in ("auth-provider", "username", "as"):
-        if user.fields.raw().get(key):
-            raise user.fields.bad(key, "not supported; use a token, a client certificate or exec")
-    token = user.file("tokenFile") or user.fields.text("token").strip()
-    certificate, key = user.content("client-certificate"), user.content("client-key")
-    if not token and not certificate and user.fields.child("exec").raw():
-        issued = _run_plugin(user, cluster)
-        token = issued.text("token")
-        certificate, key = issued.text("clientCertificateData"), issued.text("clientKeyData")
-        credentials = replace(credentials, reuse_s=_PLUGIN_REUSE_S)
-    if bool(certificate) != bool(key):
-        raise user.fields.bad("client-key" if certificate else "client-certificate", "missing")
-    tls = replace(credentials.tls, certificate=certificate, key=key)
-    return replace(credentials, token=token, tls=tls)
-
-
-def _run_plugin(user: _Entry, cluster: _Entry) -> Fields:
-    from kubernetes.config.exec_provider import ExecProvider
-    from kubernetes.config.kube_config import ConfigNode
-
-    plugin = ConfigNode("exec", user.fields.child("exec").raw())
-    try:
-        status: Any = ExecProvider(
-            plugin, str(user.path.parent), ConfigNode("cluster", cluster.fields.raw())
-        ).run()
-    except Exception as error:  # The package lets through whatever running the plugin raises.
-        raise user.fields.bad("exec", f"the credential plugin failed: {error}") from error
-    return Fields(status, "the credential plugin's status")
+    def _resolve(self, texts: dict[str, str], name: str) -> Context:
+        # Not through the standard streams, on which a plugin may have to ask its user to log in.
+        with open(os.memfd_create("kubeconfig"), "r+", encoding="utf-8") as file:
+            json.dump([texts, name], file)
+            file.seek(0)
+            command = [sys.executable, "-I", "-c", _CHILD.format(sys.path, file.fileno())]
+            try:
+                subprocess.run(command, pass_fds=[file.fileno()], check=True)
+            except (OSError, subprocess.CalledProcessError) as error:
+                raise InputError(f"{self._source}: the process that reads it failed") from error
+            file.seek(0)
+            answer = json.load(file)
+        if "error" in answer:
+            raise InputError(answer["error"])
+        return Context(**answer)

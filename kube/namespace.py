@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-_OF_THE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 def own_namespace() -> str:
     if name := os.environ.get("KUBE_POD_NAMESPACE", "").strip():
         return name
     try:
-        return _OF_THE_ACCOUNT.read_text().strip() or "kube-system"
+        return (SERVICE_ACCOUNT_DIR / "namespace").read_text().strip() or "kube-system"
     except OSError:
         return "kube-system"

@@ -13,7 +13,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from basics.errors import RunError
 from basics.listener import Listener, Reply
-from kube.client import connect
+from kube.client import Client
+from kube.credentials import find_credentials
 from kube.errors import ApiError
 from kube.leases import Election
 from kube.namespace import own_namespace
@@ -34,12 +35,13 @@ log = structlog.get_logger()
 class Daemon:
     def __init__(self, config: Config, kubeconfig: Path | None) -> None:
         self._config = config
-        self._client = connect(kubeconfig)
+        credentials = find_credentials(kubeconfig)
+        self._client = Client(credentials)
         self._namespace = own_namespace()
         self._identity = f"{socket.gethostname()}_{os.urandom(4).hex()}"
         timing = config.settings.leader_election
         self._election = Election(
-            connect(kubeconfig),  # Connections of its own, so that binds cannot hold it up.
+            Client(credentials),  # Connections of its own, so that binds cannot hold it up.
             self._namespace,
             LEASE,
             identity=self._identity,
@@ -55,7 +57,7 @@ class Daemon:
             from scheduler.jobs import controllers
 
             self._jobs = controllers.JobControllers(
-                connect(kubeconfig),
+                Client(credentials),
                 scheduler_names=config.settings.scheduler_names,
                 identity=self._identity,
                 is_leader=lambda: self._election.leading,

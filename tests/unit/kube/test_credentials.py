@@ -184,7 +184,7 @@ def test_a_credential_plugin_supplies_the_token(serve_tls, kubeconfig):
     assert tokens(server) == ["Bearer issued"]
 
 
-def test_the_kubernetes_package_stays_unloaded_without_a_plugin(serve, kubeconfig):
+def test_the_kubernetes_package_stays_out_of_the_process(serve, kubeconfig):
     code = (
         "import sys, pathlib, kube.client, kube.events, kube.podfile, kube.watch;"
         "assert 'yaml' not in sys.modules;"
@@ -192,6 +192,36 @@ def test_the_kubernetes_package_stays_unloaded_without_a_plugin(serve, kubeconfi
         "assert 'kubernetes' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, kubeconfig(serve().url)], check=True)
+
+
+def test_a_kubeconfig_is_resolved_again_only_after_an_edit(kubeconfig, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("old")
+    load = credentials.find_credentials(kubeconfig("https://127.0.0.1", {"tokenFile": "token"}))
+    assert load().token == "old"
+    (tmp_path / "token").write_text("new", encoding="utf-16")
+    with monkeypatch.context() as patched:
+        patched.setattr(subprocess, "run", None)
+        assert load().token == "new"
+    kubeconfig("https://127.0.0.1", {"token": "edited"})
+    assert load().token == "edited"
+
+
+def test_a_service_account_takes_no_other_process(serve, in_pod, monkeypatch):
+    in_pod(serve())
+    monkeypatch.setattr(subprocess, "run", None)
+    assert credentials.find_credentials(None)().token == "old"
+
+
+def test_empty_keys_quoted_flags_and_the_environments_proxy_change_nothing(
+    kubeconfig, tmp_path, monkeypatch, serve
+):
+    monkeypatch.setenv("HTTPS_PROXY", serve().url)
+    (tmp_path / "ca.pem").write_text(CA.pem, encoding="utf-8-sig", newline="\r\n")
+    cluster = {"certificate-authority-data": "", "certificate-authority": "ca.pem"}
+    cluster["insecure-skip-tls-verify"] = "false"
+    found = credentials.find_credentials(kubeconfig("127.0.0.1", {"exec": None}, cluster))()
+    assert (found.server, found.proxy) == ("https://127.0.0.1", "")
+    assert found.tls == credentials.Tls(authority=CA.pem.strip())
 
 
 def test_files_listed_in_the_environment_are_merged(serve_tls, kubeconfig, tmp_path, monkeypatch):
@@ -224,6 +254,7 @@ def test_a_pod_without_a_token_is_told_the_remedy(serve, in_pod):
         ({}, {"server": None}, r"clusters\[0\].cluster.server: missing"),
         ({}, {"server": "ftp://127.0.0.1"}, "not an http or https address"),
         ({}, {"certificate-authority-data": "!"}, "not base64"),
+        ({}, {"certificate-authority-data": "abcde"}, "not base64"),
         ({}, {"certificate-authority-data": encoded("text")}, "not a PEM certificate"),
         ({"tokenFile": "absent"}, {}, "tokenFile: .*absent: cannot read it"),
         ({"token": "two\nlines"}, {}, "not one line"),
