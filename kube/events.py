@@ -6,13 +6,12 @@ import threading
 import time
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
 
 from kube import errors
 from kube.api import Api
 from kube.backoff import backoff_s
-from kube.client import Client
-from kube.resources import EVENTS
+from kube.fields import Json
+from kube.resources import EVENTS, ObjectRef
 
 MAX_MESSAGE_BYTES = 1024  # What events.k8s.io allows in a note.
 
@@ -36,38 +35,22 @@ class EventRecorder:
     `error` says why events are being lost, until one gets through again.
     """
 
-    def __init__(
-        self,
-        client: Client,
-        *,
-        component: str,
-        host: str,
-        limits: Limits = Limits(),
-    ) -> None:
+    def __init__(self, api: Api, *, component: str, host: str, limits: Limits = Limits()) -> None:
         self.error: str | None = None
-        self._api = Api(client)
+        self._api = api
         self._component = component
         self._host = host
         self._limits = limits
-        self._queue: deque[dict[str, Any]] = deque()
+        self._queue: deque[Json] = deque()
         self._changed = threading.Condition()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="events", daemon=True)
         self._thread.start()
 
     def record(
-        self,
-        *,
-        kind: str,
-        namespace: str,
-        name: str,
-        uid: str,
-        reason: str,
-        message: str,
-        warning: bool,
-        api_version: str = "v1",
+        self, about: ObjectRef, uid: str, reason: str, message: str, *, warning: bool
     ) -> None:
-        """Queue an event about an object. `namespace` is empty for a Node."""
+        resource, namespace, name = about
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         event = {
             "apiVersion": "v1",
@@ -78,8 +61,8 @@ class EventRecorder:
                 "namespace": namespace or "default",
             },
             "involvedObject": {
-                "apiVersion": api_version,
-                "kind": kind,
+                "apiVersion": resource.api_version,
+                "kind": resource.kind,
                 "namespace": namespace,
                 "name": name,
                 "uid": uid,
@@ -121,12 +104,12 @@ class EventRecorder:
             self._closing.wait(max(due - now, 0))
             self._send(event)
 
-    def _next(self) -> dict[str, Any] | None:
+    def _next(self) -> Json | None:
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._closing.is_set())
             return self._queue.popleft() if self._queue else None
 
-    def _send(self, event: dict[str, Any]) -> None:
+    def _send(self, event: Json) -> None:
         for attempt in range(1, self._limits.attempts + 1):
             try:
                 with contextlib.suppress(*_HARMLESS):

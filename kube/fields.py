@@ -1,17 +1,19 @@
 """Typed access to an API object's JSON, with errors that name the field."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from kube.quantity import parse_quantity
 
 Json = dict[str, Any]
+T = TypeVar("T")
+
+LARGEST_COUNT = 2**31 - 1
 
 _KINDS: dict[type, str] = {dict: "a map", list: "a list"}
-# The pods of a job ask for the same, and each is read again at every change of its status.
-_quantity = lru_cache(maxsize=1024)(parse_quantity)
 
 
 class BadField(ValueError):  # noqa: N818
@@ -21,13 +23,13 @@ class BadField(ValueError):  # noqa: N818
 class Fields:
     """One JSON map and its place in the object. A missing or null field reads as empty."""
 
-    __slots__ = ("_path", "_values")
+    __slots__ = ("_values", "path")
 
     def __init__(self, values: Any, path: str = "") -> None:
         if values is not None and not isinstance(values, dict):
             raise BadField(f"{path or 'the object'}: expected a map, found {_describe(values)}")
         self._values: dict[Any, Any] = values or {}
-        self._path = path
+        self.path = path
 
     def bad(self, key: str, cause: str) -> BadField:
         """The error to raise about one of this map's fields."""
@@ -36,8 +38,19 @@ class Fields:
     def raw(self) -> dict[Any, Any]:
         return self._values
 
-    def child(self, key: str) -> "Fields":
-        return Fields(self._values.get(key), self._place(key))
+    def has(self, key: str) -> bool:
+        return self._values.get(key) is not None
+
+    def only(self, known: str) -> None:
+        """Refuse a key that is not among these, which are separated by spaces."""
+        for key, value in self._values.items():
+            if key not in known.split() and value not in (None, [], {}):
+                others = ", ".join(known.split())
+                raise self.bad(str(key)[:63], f"not implemented; there are {others}")
+
+    def child(self, key: str, *deeper: str) -> "Fields":
+        found = Fields(self._values.get(key), self._place(key))
+        return found.child(*deeper) if deeper else found
 
     def children(self, key: str) -> list["Fields"]:
         place = self._place(key)
@@ -59,21 +72,24 @@ class Fields:
             return text
         raise self.bad(key, "missing")
 
+    def parsed(self, key: str, parse: Callable[[str], T]) -> T:
+        """Names the field in the ValueError that `parse` raises for its text."""
+        text = self.text(key)
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise self.bad(key, str(error)) from error
+
+    def strings(self, key: str) -> tuple[str, ...]:
+        return tuple(map(str, self._list(key)))
+
     def texts(self) -> dict[str, str]:
         """This whole map as text to text, as for labels."""
         return {str(key): self.text(key) for key in self._values}
 
     def quantities(self) -> dict[str, Fraction]:
         """This whole map as amounts of resources, in base units."""
-        amounts = {}
-        for name, text in self.texts().items():
-            try:
-                amounts[name] = _quantity(text)
-            except ValueError as error:
-                raise self.bad(name, str(error)) from error
-            if amounts[name].numerator < 0:
-                raise self.bad(name, f"{text!r} is negative")
-        return amounts
+        return {str(name): self.parsed(name, _amount) for name in self._values}
 
     def flag(self, key: str) -> bool:
         text = self.text(key).lower()
@@ -89,6 +105,11 @@ class Fields:
             found = _describe(self._values[key])
             raise self.bad(key, f"expected a whole number, found {found}") from None
 
+    def count(self, key: str) -> int:
+        if not 0 <= (number := self.integer(key, default=0)) <= LARGEST_COUNT:
+            raise self.bad(key, f"{self.text(key)[:40]} is not from 0 to {LARGEST_COUNT}")
+        return number
+
     def _list(self, key: str) -> list[Any]:
         values = self._values.get(key)
         if values is not None and not isinstance(values, list):
@@ -96,7 +117,18 @@ class Fields:
         return values or []
 
     def _place(self, key: str) -> str:
-        return f"{self._path}.{key}" if self._path else key
+        return f"{self.path}.{key}" if self.path else key
+
+
+def condition(status: Fields, kind: str) -> Fields:
+    """Empty if the status has none of this type."""
+    return next((c for c in status.children("conditions") if c.text("type") == kind), Fields(None))
+
+
+def controller(metadata: Fields) -> Fields:
+    """The reference to the object's controlling owner; empty if it has none."""
+    owners = metadata.children("ownerReferences")
+    return next((each for each in owners if each.flag("controller")), Fields(None))
 
 
 def timestamp(parent: Fields, key: str) -> float | None:
@@ -124,6 +156,14 @@ def object_key(raw: Any, *, default_namespace: str = "") -> str | None:
     except BadField:
         return None
     return f"{namespace}/{name}" if namespace else name
+
+
+# The pods of a job ask for the same, and each is read again at every change of its status.
+@lru_cache(maxsize=1024)
+def _amount(text: str) -> Fraction:
+    if (amount := parse_quantity(text)) < 0:
+        raise ValueError(f"{text!r} is negative")
+    return amount
 
 
 def _describe(value: Any) -> str:

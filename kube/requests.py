@@ -4,7 +4,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from operator import add
 
-from kube.fields import Fields
+from kube.fields import Fields, condition
 
 Requests = dict[str, Fraction]
 
@@ -48,10 +48,8 @@ def pod_requests(spec: Fields, status: Fields | None = None) -> Requests:
 
 
 def _is_infeasible(status: Fields) -> bool:
-    return status.text("resize") == "Infeasible" or any(
-        (each.text("type"), each.text("reason")) == ("PodResizePending", "Infeasible")
-        for each in status.children("conditions")
-    )
+    reason = condition(status, "PodResizePending").text("reason")
+    return "Infeasible" in (status.text("resize"), reason)
 
 
 def _resized(container: Fields, status: Fields, *, infeasible: bool) -> Requests:

@@ -51,18 +51,15 @@ def parse_requirements(parent: Fields, key: str) -> Selector:
     """A list such as `matchExpressions`. Raises BadField."""
     found = []
     for entry in parent.children(key):
-        operator, values = entry.text("operator"), entry.raw().get("values") or []
-        if operator not in _OPERATORS:
+        if (operator := entry.text("operator")) not in _OPERATORS:
             raise entry.bad("operator", f"{operator!r} is not one of {', '.join(_OPERATORS)}")
-        if not isinstance(values, list):
-            raise entry.bad("values", "expected a list")
-        found.append(Requirement(entry.text("key"), operator, tuple(map(str, values))))
+        found.append(Requirement(entry.text("key"), operator, entry.strings("values")))
     return tuple(found)
 
 
 def parse_selector(parent: Fields, key: str) -> Selector | None:
     """A LabelSelector, or None if it is absent."""
-    if parent.raw().get(key) is None:
+    if not parent.has(key):
         return None
     selector = parent.child(key)
     exact = equal_to(selector.child("matchLabels").texts())

@@ -5,12 +5,13 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from agent.actions.api_access import CALL_TIMEOUT_S, is_resource_name
+from kube import offer_lease
 from kube.api import Api
 from kube.errors import NotFoundError
-from kube.fields import micro_time
+from kube.fields import Json, micro_time
 from kube.pods import Pod, parse_pod
 from kube.resources import LEASES, NODES, PODS, ObjectRef
 
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
     from kube.client import Client
 
 LEASE_S = 60
-LEASE_LABEL, LEASE_RESOURCES = "slackwater.io/offer", "slackwater.io/resources"
-LEASE_OFFERED, LEASE_HELD = "slackwater.io/offered", "slackwater.io/held"
 
 
 class Terms(NamedTuple):
@@ -30,7 +29,7 @@ class Terms(NamedTuple):
 
 
 def lease_name(node: str) -> str:
-    name = f"slackwater-offer-{node}"
+    name = offer_lease.PREFIX + node
     if len(name) <= 253:
         return name
     return f"{name[:236].rstrip('.-')}-{hashlib.sha256(node.encode()).hexdigest()[:16]}"
@@ -61,13 +60,13 @@ class OfferApi:
 
     def renew(self, names: Iterable[str], terms: Terms, node_uid: str) -> None:
         offered = ",".join(f"{name}={amount}" for name, amount in sorted(terms.offered.items()))
-        metadata: dict[str, Any] = {
+        metadata: Json = {
             "name": self._lease.name,
-            "labels": {LEASE_LABEL: "true"},
+            "labels": {offer_lease.LABEL: "true"},
             "annotations": {
-                LEASE_RESOURCES: ",".join(names),
-                LEASE_OFFERED: offered,
-                LEASE_HELD: ",".join(terms.held),
+                offer_lease.RESOURCES: ",".join(names),
+                offer_lease.AMOUNTS: offered,
+                offer_lease.HELD: ",".join(terms.held),
             },
         }
         if node_uid:  # So that it goes with the Node.
@@ -90,7 +89,11 @@ class OfferApi:
 
     def leased_names(self) -> list[str]:
         lease = self._api.get(self._lease)
-        text = lease.child("metadata").child("annotations").text(LEASE_RESOURCES) if lease else ""
+        text = (
+            lease.child("metadata").child("annotations").text(offer_lease.RESOURCES)
+            if lease
+            else ""
+        )
         return list(filter(is_resource_name, text.split(",")))
 
     def bound_pods(self) -> list[Pod]:

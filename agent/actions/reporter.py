@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import structlog
 
 from agent.write.writer import Change
+from kube.resources import PODS, ObjectRef
 from policies.api.policy import Problem
 from policies.api.workload import Workload
 
@@ -72,15 +73,8 @@ class Reporter:
 
     def event(self, workload: Workload | None, reason: str, message: str, *, warning: bool) -> None:
         if self._events is not None and workload and workload.kind == "pod":
-            self._events.record(
-                kind="Pod",
-                namespace=workload.namespace,
-                name=workload.name,
-                uid=workload.uid,
-                reason=reason,
-                message=message,
-                warning=warning,
-            )
+            pod = ObjectRef(PODS, workload.namespace, workload.name)
+            self._events.record(pod, workload.uid, reason, message, warning=warning)
 
     def _begin(self, feature: str, problem: Problem) -> OpenProblem:
         owner = problem.workload.key if problem.workload else ""

@@ -18,6 +18,7 @@ from agent.observe.sources.node import NO_NODE, ApiNode
 from agent.observe.sources.pods import ApiPods, NoPods, PodFile, PodSource
 from agent.write import statedir
 from cgroupfs.watch import Watcher
+from kube.api import Api
 
 log = structlog.get_logger()
 
@@ -49,7 +50,7 @@ def run(options: Options) -> None:
             if not options.dry_run:
                 from kube.events import EventRecorder
 
-                events = EventRecorder(client, component="slackwater", host=options.node_name)
+                events = EventRecorder(Api(client), component="slackwater", host=options.node_name)
                 stack.callback(events.close, EVENT_FLUSH_S)
         stack.callback(source.close)
         watcher = Watcher(live=not options.once)

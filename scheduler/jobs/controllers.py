@@ -16,13 +16,15 @@ from kube.backoff import backoff_s
 from kube.client import Client
 from kube.errors import ApiError, NotLeaderError
 from kube.events import EventRecorder
+from kube.fields import Fields, Json
 from kube.resources import ObjectRef
 from kube.watch import Watch
 from scheduler.jobs.cron import Run, parse_run
+from scheduler.jobs.job import Event
 from scheduler.jobs.members import parse_member
-from scheduler.jobs.schema import Event, Json, dig, owner
+from scheduler.jobs.metadata import owner
 from scheduler.jobs.sync import Sync, SyncState, is_ours
-from scheduler.jobs.writes import RESOURCES, StaleError, volcano_controller
+from scheduler.jobs.writes import RESOURCES, StaleError, ref_of, volcano_controller
 
 log = structlog.get_logger()
 
@@ -66,7 +68,9 @@ class JobControllers:
         self._stopping, self._changed = threading.Event(), threading.Event()
         self._barred: str | None = "the check for Volcano's controller has yet to run"
         self._api = FencedApi(client, self._may_write, handover_s)
-        self._events = EventRecorder(client, component="slackwater-jobs", host=identity)
+        # Not behind `_may_write`, since events that are queued at a stop may still go out.
+        as_leader = FencedApi(client, is_leader, handover_s)
+        self._events = EventRecorder(as_leader, component="slackwater-jobs", host=identity)
         zone = tz.gettz() or tz.UTC
         self._sync = Sync(self._api, scheduler_names, clock, zone, self._record)
 
@@ -153,21 +157,21 @@ class JobControllers:
         changes = {watch: watch.changes().values() for watch in self._watches}
         if changes[self._jobs] or changes[self._cron_jobs]:
             self._regroup()
-        objects = (sign for each in changes.values() for c in each for sign in (c.old, c.new))
-        touched = {key for sign in objects if sign for key in (sign.key, sign.parent)}
+        objects = (o for each in changes.values() for c in each for o in (c.old, c.new))
+        touched = {key for each in objects if each for key in (each.key, each.parent)}
         for key in touched:
             if key in self._states:
                 self._due[key] = min(self._due.get(key, float("inf")), self._clock())
 
     def _regroup(self) -> None:
         snapshots = (self._jobs.snapshot(), self._cron_jobs.snapshot())
-        objects = [sign for snapshot in snapshots if snapshot for sign in snapshot.items]
+        objects = [each for snapshot in snapshots if snapshot for each in snapshot.items]
         self._states = {s.key: self._states.get(s.key) or SyncState() for s in objects if s.key}
         self._due = {key: at for key, at in self._due.items() if key in self._states}
         self._runs = defaultdict(list)
-        for sign in objects:
-            if sign.parent and sign.run:
-                self._runs[sign.parent].append(sign.run)
+        for each in objects:
+            if each.parent and each.run:
+                self._runs[each.parent].append(each.run)
 
     def _collect(self) -> None:
         for key in [key for key, future in self._busy.items() if future.done()]:
@@ -188,38 +192,38 @@ class JobControllers:
             work.add_done_callback(lambda _: self._changed.set())
             self._busy[key] = work
 
-    def _work(self, key: _Key, memory: SyncState, runs: list[Run]) -> float | None:
+    def _work(self, key: _Key, state: SyncState, runs: list[Run]) -> float | None:
         try:
-            again = self._step(key, memory, runs)
+            again = self._step(key, state, runs)
         except (StaleError, NotLeaderError):
             return self._clock() + _IDLE_S
         except Exception as error:  # One bad object never affects another.
             expected = isinstance(error, ApiError)
             fault = str(error) if expected else f"internal error: {error!r}"
-            news, memory.fault = fault != memory.fault, fault
-            memory.failures += 1
+            news, state.fault = fault != state.fault, fault
+            state.failures += 1
             if news:
                 name = f"{key.kind} {key.namespace}/{key.name}"
                 log.warning("job_failing", object=name, error=fault, exc_info=not expected)
-            return self._clock() + backoff_s(memory.failures, first_s=0.25, longest_s=30)
-        if memory.fault:
+            return self._clock() + backoff_s(state.failures, first_s=0.25, longest_s=30)
+        if state.fault:
             log.info("job_recovered", object=f"{key.kind} {key.namespace}/{key.name}")
-            memory.fault, memory.failures = "", 0
+            state.fault, state.failures = "", 0
             return self._clock()  # To take the fault off its status.
         return again
 
-    def _step(self, key: _Key, memory: SyncState, runs: list[Run]) -> float | None:
+    def _step(self, key: _Key, state: SyncState, runs: list[Run]) -> float | None:
         found = self._api.get(ObjectRef(RESOURCES[key.kind], key.namespace, key.name))
         if found is None or self._watched(key.kind, raw := found.raw()).key != key:
             return None
         if key.kind == "Job":
-            return self._sync.job(raw, memory)
-        return self._sync.cron_job(raw, memory, runs)
+            return self._sync.job(raw, state)
+        return self._sync.cron_job(raw, state, runs)
 
     def _watched(self, kind: str, raw: Json) -> _Watched:
         metadata = raw["metadata"]
         key = None
-        if is_ours(raw | {"kind": kind}, self._schedulers) and "deletionTimestamp" not in metadata:
+        if is_ours(kind, raw, self._schedulers) and "deletionTimestamp" not in metadata:
             key = _Key(kind, metadata["namespace"], metadata["name"], metadata["uid"])
         parent = _owner_key(raw, "CronJob") if kind == "Job" else None
         return _Watched(
@@ -227,22 +231,17 @@ class JobControllers:
         )
 
     def _record(self, raw: Json, event: Event) -> None:
-        place = {key: raw["metadata"][key] for key in ("namespace", "name", "uid")}
-        name = f"{raw['kind']} {place['namespace']}/{place['name']}"
+        ref = ref_of(raw)
+        name = f"{ref.resource.kind} {ref.namespace}/{ref.name}"
         log.info("job_event", object=name, reason=event.reason, message=event.message)
         self._events.record(
-            api_version=raw["apiVersion"],
-            kind=raw["kind"],
-            **place,
-            reason=event.reason,
-            message=event.message,
-            warning=event.warning,
+            ref, raw["metadata"]["uid"], event.reason, event.message, warning=event.warning
         )
 
 
 def _owner_key(raw: Json, kind: str) -> _Key | None:
-    found = owner(raw, kind)
-    return _Key(kind, raw["metadata"]["namespace"], found["name"], found["uid"]) if found else None
+    name, uid = map(owner(raw, kind).text, ("name", "uid"))
+    return _Key(kind, raw["metadata"]["namespace"], name, uid) if uid else None
 
 
 def _watched_pod(raw: Json) -> _Watched:
@@ -251,5 +250,5 @@ def _watched_pod(raw: Json) -> _Watched:
 
 
 def _watched_group(raw: Json) -> _Watched:
-    state = raw["metadata"]["uid"], dig(raw, "status", "phase") == "Unknown"
+    state = raw["metadata"]["uid"], Fields(raw).child("status").text("phase") == "Unknown"
     return _Watched(_owner_key(raw, "Job"), state)

@@ -8,14 +8,18 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from typing import Annotated
 
-from kube.fields import BadField, Fields
-from scheduler.jobs import schema
-from scheduler.jobs.job import FAULT, FINISHED
+from pydantic import Field
+
+from kube.fields import BadField, Fields, Json
+from scheduler.core.model.times import moment
+from scheduler.jobs.job import FAULT, FINISHED, INVALID, Event
+from scheduler.jobs.metadata import BATCH, owner_reference, unix_time
 from scheduler.jobs.plugins import parse_plugins
 from scheduler.jobs.schedule import Schedule, parse_schedule, parse_zone, split_zone
-from scheduler.jobs.schema import Event, Json, dig, moment, stamp
 from scheduler.jobs.spec import parse_job
+from scheduler.jobs.validation import Count, Model, Positive, TemplateMetadata, one_of
 
 SLOT = "volcano.sh/cronjob-scheduled-timestamp"
 
@@ -49,39 +53,47 @@ class Plan:
     wake_at: float | None = None
 
 
-@dataclass(frozen=True)
-class _CronJob:
-    schedule: Schedule
-    policy: str
-    deadline_s: int | None
-    suspended: bool
-    history: dict[str, int]  # How many jobs to keep, by outcome.
-    warnings: list[Event]
+class _JobTemplate(Model):
+    metadata: TemplateMetadata = Field(default_factory=TemplateMetadata)
+    spec: Json
+
+
+class _Spec(Model):
+    schedule: str
+    time_zone: str = ""
+    concurrency_policy: Annotated[
+        str, one_of(*_POLICIES, *(f"{p}Concurrent" for p in _POLICIES))
+    ] = "Allow"
+    starting_deadline_seconds: Positive | None = None
+    suspend: bool = False
+    successful_jobs_history_limit: Count = 3
+    failed_jobs_history_limit: Count = 1
+    job_template: _JobTemplate
 
 
 def parse_run(raw: Json) -> Run:
-    metadata, state = raw["metadata"], dig(raw, "status", "state")
-    finished = dig(state, "phase") in FINISHED
+    metadata, state = Fields(raw).child("metadata"), Fields(raw).child("status", "state")
+    finished = state.text("phase") in FINISHED
     return Run(
-        name=metadata["name"],
-        uid=metadata["uid"],
-        slot=moment(dig(metadata, "annotations", SLOT)),
-        created_at=moment(metadata.get("creationTimestamp")),
-        outcome=state["phase"] if finished else "",
-        finished_at=moment(state.get("lastTransitionTime")) if finished else 0,
-        deleted=bool(metadata.get("deletionTimestamp")),
+        name=metadata.text("name"),
+        uid=metadata.text("uid"),
+        slot=unix_time(metadata.child("annotations"), SLOT),
+        created_at=unix_time(metadata, "creationTimestamp"),
+        outcome=state.text("phase") if finished else "",
+        finished_at=unix_time(state, "lastTransitionTime") if finished else 0,
+        deleted=metadata.has("deletionTimestamp"),
     )
 
 
 def active_names(raw: Json) -> list[str]:
-    return [reference["name"] for reference in dig(raw, "status", "active") or ()]
+    return [each.text("name") for each in Fields(raw).child("status").children("active")]
 
 
 def has_recorded(raw: Json, run: Run) -> bool:
     """Whether the CronJob's status would stay true if this finished job were deleted."""
-    status = raw.get("status")
-    return moment(dig(status, "lastScheduleTime")) >= run.slot and (
-        run.outcome != "Completed" or moment(dig(status, "lastSuccessfulTime")) >= run.finished_at
+    status = Fields(raw).child("status")
+    return unix_time(status, "lastScheduleTime") >= run.slot and (
+        run.outcome != "Completed" or unix_time(status, "lastSuccessfulTime") >= run.finished_at
     )
 
 
@@ -90,43 +102,55 @@ def decide(raw: Json, runs: Sequence[Run], *, now: float, zone: tzinfo, fault: s
     runs = sorted(runs, key=lambda run: (run.created_at, run.name))
     active = [run for run in runs if not (run.outcome or run.deleted)]
     plan = Plan(status=_status(raw, runs, active))
-    last = moment(plan.status.get("lastScheduleTime") or raw["metadata"]["creationTimestamp"])
+    created = unix_time(Fields(raw).child("metadata"), "creationTimestamp")
+    last = unix_time(Fields(plan.status), "lastScheduleTime") or created
     try:
-        cron = _parse(raw, zone, last)
+        spec, schedule = _parse(raw, zone, last)
     except BadField as error:
-        _report(plan, Event(schema.INVALID, str(error)))
+        _report(plan, Event(INVALID, str(error)))
         return plan
-    plan.events += cron.warnings
-    for outcome, kept in cron.history.items():
+    if inline := split_zone(spec.schedule)[0]:
+        why = f"spec.schedule names the zone {inline}, which is used; spec.timeZone is its place"
+        plan.events.append(Event("UnsupportedSchedule", why))
+    limits = spec.successful_jobs_history_limit, spec.failed_jobs_history_limit
+    for outcome, kept in zip(("Completed", "Failed"), limits, strict=True):
         alike = [run for run in runs if run.outcome == outcome and not run.deleted]
         plan.prune += alike[: max(len(alike) - kept, 0)]
     state = Event("Suspended", "spec.suspend is set", warning=False)
-    if not cron.suspended:
-        state = _fire(plan, raw, cron, active, last, now)
+    if not spec.suspend:
+        state = _fire(plan, raw, spec, schedule, active, last, now)
     _report(plan, Event(FAULT, fault) if fault else state)
     return plan
 
 
 def _fire(
-    plan: Plan, raw: Json, cron: _CronJob, active: list[Run], last: float, now: float
+    plan: Plan,
+    raw: Json,
+    spec: _Spec,
+    schedule: Schedule,
+    active: list[Run],
+    last: float,
+    now: float,
 ) -> Event:
-    plan.wake_at = next(cron.schedule.after(max(now, last)), None)
-    slot = cron.schedule.latest(last, now)
+    deadline_s = spec.starting_deadline_seconds
+    policy = spec.concurrency_policy.removesuffix("Concurrent")
+    plan.wake_at = next(schedule.after(max(now, last)), None)
+    slot = schedule.latest(last, now)
     if slot is not None:
-        if cron.deadline_s is not None and slot <= now - cron.deadline_s:
-            message = f"the run of {stamp(slot)} could not start within {cron.deadline_s} s"
+        if deadline_s is not None and slot <= now - deadline_s:
+            message = f"the run of {moment(slot)} could not start within {deadline_s} s"
             return Event("MissSchedule", message)
-        if active and cron.policy == "Forbid":
-            message = f"the run of {stamp(slot)} waits for job {active[0].name} to finish"
+        if active and policy == "Forbid":
+            message = f"the run of {moment(slot)} waits for job {active[0].name} to finish"
             return Event("JobAlreadyActive", message, warning=False)
-        start = last if cron.deadline_s is None else max(last, now - cron.deadline_s)
-        beyond = next(itertools.islice(cron.schedule.after(start), _MANY_MISSED, None), None)
+        start = last if deadline_s is None else max(last, now - deadline_s)
+        beyond = next(itertools.islice(schedule.after(start), _MANY_MISSED, None), None)
         if beyond is not None and beyond <= now:
-            message = f"over {_MANY_MISSED} runs were missed; only that of {stamp(slot)} starts"
+            message = f"over {_MANY_MISSED} runs were missed; only that of {moment(slot)} starts"
             plan.events.append(Event("TooManyMissedTimes", message))
-        plan.replace = active if cron.policy == "Replace" else []
-        plan.create = _job(raw, slot)
-    upcoming = f"the next run is at {stamp(plan.wake_at)}" if plan.wake_at else "no run is left"
+        plan.replace = active if policy == "Replace" else []
+        plan.create = _job(raw, spec.job_template, slot)
+    upcoming = f"the next run is at {moment(plan.wake_at)}" if plan.wake_at else "no run is left"
     return Event("Scheduled", upcoming, warning=False)
 
 
@@ -145,72 +169,33 @@ def _status(raw: Json, runs: Sequence[Run], active: Sequence[Run]) -> Json:
         ("lastScheduleTime", [run.slot for run in runs]),
         ("lastSuccessfulTime", [run.finished_at for run in runs if run.outcome == "Completed"]),
     ):
-        if latest := max([moment(dig(raw, "status", key)), *times]):
-            status[key] = stamp(latest)
+        if latest := max([unix_time(Fields(raw).child("status"), key), *times]):
+            status[key] = moment(latest)
     if active:
-        kind = {"apiVersion": schema.BATCH, "kind": "Job"}
+        kind = {"apiVersion": BATCH, "kind": "Job"}
         place = {"namespace": raw["metadata"]["namespace"]}
         status["active"] = [kind | place | {"name": run.name, "uid": run.uid} for run in active]
     return status
 
 
-def _job(raw: Json, slot: int) -> Json:
-    template = Fields(raw["spec"]["jobTemplate"])
-    given = template.child("metadata")
+def _job(raw: Json, template: _JobTemplate, slot: int) -> Json:
     metadata = {
         "name": f"{raw['metadata']['name']}-{slot // 60}",
         "namespace": raw["metadata"]["namespace"],
-        "labels": given.child("labels").texts(),
-        "annotations": given.child("annotations").texts() | {SLOT: stamp(slot)},
-        "ownerReferences": [schema.owner_reference("CronJob", raw["metadata"])],
+        "labels": template.metadata.labels,
+        "annotations": template.metadata.annotations | {SLOT: moment(slot)},
+        "ownerReferences": [owner_reference("CronJob", raw["metadata"])],
     }
-    spec = template.raw().get("spec")
-    return {"apiVersion": schema.BATCH, "kind": "Job", "metadata": metadata, "spec": spec}
+    return {"apiVersion": BATCH, "kind": "Job", "metadata": metadata, "spec": template.spec}
 
 
-def _parse(raw: Json, zone: tzinfo, last: float) -> _CronJob:
-    spec = Fields(raw).child("spec")
-    schema.only(
-        spec,
-        *("schedule", "timeZone", "concurrencyPolicy", "startingDeadlineSeconds", "suspend"),
-        *("successfulJobsHistoryLimit", "failedJobsHistoryLimit", "jobTemplate"),
-    )
-    if len(raw["metadata"]["name"]) > _MAX_NAME:
+def _parse(raw: Json, zone: tzinfo, last: float) -> tuple[_Spec, Schedule]:
+    given, name = Fields(raw).child("spec"), raw["metadata"]["name"]
+    spec = _Spec.parse(given)
+    if len(name) > _MAX_NAME:
         raise BadField(f"metadata.name: at most {_MAX_NAME} characters leave room to name its jobs")
-    _check_template(raw["metadata"], spec.child("jobTemplate"), last)
-    inline, text = split_zone(spec.required_text("schedule"))
-    key = "timeZone"
-    try:
-        zone = parse_zone(spec.text(key)) if spec.text(key) else zone
-        key = "schedule"
-        schedule = parse_schedule(text, parse_zone(inline) if inline else zone, last)
-    except BadField:
-        raise
-    except ValueError as error:
-        raise spec.bad(key, str(error)) from None
-    warning = f"spec.schedule names the zone {inline}, which is used; spec.timeZone is its place"
-    spellings = (*_POLICIES, *(f"{policy}Concurrent" for policy in _POLICIES))
-    policy = spec.text("concurrencyPolicy") or "Allow"
-    policy = schema.choice(spec, "concurrencyPolicy", policy, spellings)
-    return _CronJob(
-        schedule=schedule,
-        policy=policy.removesuffix("Concurrent"),
-        deadline_s=schema.count(spec, "startingDeadlineSeconds", least=1),
-        suspended=spec.flag("suspend"),
-        history={
-            "Completed": schema.count_or(spec, "successfulJobsHistoryLimit", 3),
-            "Failed": schema.count_or(spec, "failedJobsHistoryLimit", 1),
-        },
-        warnings=[Event("UnsupportedSchedule", warning)] if inline else [],
-    )
-
-
-def _check_template(metadata: Json, template: Fields, last: float) -> None:
-    """Now, instead of once in every job that it would make."""
-    schema.only(template, "metadata", "spec")
-    given, spec = template.child("metadata"), template.child("spec")
-    schema.only(given, "labels", "annotations", "name", "namespace", "creationTimestamp")
-    for key in ("labels", "annotations"):
-        given.child(key).texts()
-    named = metadata | {"name": f"{metadata['name']}-{int(last) // 60}"}
-    parse_plugins(parse_job(named, spec), spec)
+    # The template is checked now, instead of once in every job that it would make.
+    job, template = _job(raw, spec.job_template, int(last)), given.child("jobTemplate", "spec")
+    parse_plugins(parse_job(job["metadata"], template), template)
+    zone = given.parsed("timeZone", parse_zone) if spec.time_zone else zone
+    return spec, given.parsed("schedule", lambda text: parse_schedule(text, zone, last))

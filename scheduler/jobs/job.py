@@ -8,18 +8,21 @@ import copy
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from kube.fields import BadField, Fields
+from kube.fields import BadField, Fields, Json
+from kube.resources import CLAIMS
+from scheduler.core.model.times import moment
 from scheduler.jobs import ledger, manifests
 from scheduler.jobs.ledger import Slot
 from scheduler.jobs.lifecycle import ACTIONS
 from scheduler.jobs.members import TERMINATING, Member, Occurrence, occurrences, parse_member
+from scheduler.jobs.metadata import owner, unix_time
 from scheduler.jobs.plugins import parse_plugins
-from scheduler.jobs.schema import INVALID, Event, Json, dig, moment, owner, stamp
 from scheduler.jobs.spec import parse_job
 
 FINISHED = ("Completed", "Failed", "Terminated")
-FAULT = "RequestFailed"
+FAULT, INVALID = "RequestFailed", "InvalidSpec"
 BATCH_SIZE = 100  # Pods created or deleted in one step, so that other jobs get their turn.
 
 _ENDS = {"Completing": "Completed", "Terminating": "Terminated", "Aborting": "Aborted"}
@@ -27,6 +30,12 @@ _ENDING = {"CompleteJob": "Completing", "TerminateJob": "Terminating", "AbortJob
 _FINAL = (*FINISHED, "Aborted")
 _COUNTED = ("Pending", "Running", "Succeeded", "Failed", TERMINATING, "Unknown")
 _CONDITIONS_KEPT = 20
+
+
+class Event(NamedTuple):
+    reason: str
+    message: str
+    warning: bool = True
 
 
 @dataclass
@@ -45,9 +54,9 @@ class Plan:
 
 def is_settled(raw: Json) -> bool:
     """It has ended and been cleaned up after, so its pods no longer matter."""
-    status = raw.get("status")
-    ended = dig(status, "state", "phase") in _FINAL
-    return ended and dig(status, "controlledResources", ledger.KEY) is None
+    status = Fields(raw).child("status")
+    ended = status.child("state").text("phase") in _FINAL
+    return ended and not status.child("controlledResources").has(ledger.KEY)
 
 
 def decide(
@@ -74,14 +83,14 @@ def decide(
 
 
 def _phase(plan: Plan) -> str:
-    return str(dig(plan.status, "state", "phase") or "Pending")
+    return Fields(plan.status).child("state").text("phase") or "Pending"
 
 
 def _set_state(plan: Plan, phase: str, reason: str, message: str, now: float) -> None:
-    status = plan.status
-    since = dig(status, "state", "lastTransitionTime")
-    if phase != dig(status, "state", "phase") or not since:
-        since = stamp(now)
+    status, shown = plan.status, Fields(plan.status).child("state")
+    since = shown.text("lastTransitionTime")
+    if phase != shown.text("phase") or not since:
+        since = moment(now)
         entry = {"status": phase, "lastTransitionTime": since}
         status["conditions"] = [*(status.get("conditions") or ()), entry][-_CONDITIONS_KEPT:]
     state = {"phase": phase, "reason": reason, "message": message, "lastTransitionTime": since}
@@ -93,12 +102,14 @@ class _Step:
         spec = Fields(raw).child("spec")
         self.job = job = parse_job(raw["metadata"], spec)
         self.plugins = parse_plugins(job, spec)
-        self.ledger = ledger.load(dig(plan.status, "controlledResources", ledger.KEY))
+        self.ledger = ledger.load(
+            Fields(plan.status).child("controlledResources").raw().get(ledger.KEY)
+        )
         self.plan, self.now = plan, now
         self.slots = [(task.name, i) for task in job.tasks.values() for i in range(task.replicas)]
         named = {job.pod_name(*slot): slot for slot in self.slots}
         uid = job.metadata["uid"]
-        self.pods = [parse_member(pod) for pod in pods if owner(pod, "Job").get("uid") == uid]
+        self.pods = [parse_member(pod) for pod in pods if owner(pod, "Job").text("uid") == uid]
         self.members = {named[pod.name]: pod for pod in self.pods if pod.name in named}
         self.surplus = [pod for pod in self.pods if pod.name not in named]
 
@@ -122,8 +133,9 @@ class _Step:
         self.plan.status["controlledResources"] = resources | plugins | {ledger.KEY: book.dump()}
 
     def expire(self) -> None:
-        if self.job.ttl_s is not None and _phase(self.plan) in FINISHED:
-            due = moment(dig(self.plan.status, "state", "lastTransitionTime")) + self.job.ttl_s
+        ttl_s = self.job.spec.ttl_seconds_after_finished
+        if ttl_s is not None and _phase(self.plan) in FINISHED:
+            due = unix_time(Fields(self.plan.status).child("state"), "lastTransitionTime") + ttl_s
             self.plan.expired = due <= self.now
             self._wake(due)
 
@@ -131,7 +143,7 @@ class _Step:
         plan, job, book = self.plan, self.job, self.ledger
         due = self._due(group_phase)
         book.seen = self._present()
-        if job.min_success and plan.status["succeeded"] >= job.min_success:
+        if job.spec.min_success and plan.status["succeeded"] >= job.spec.min_success:
             self._enter("Completing", "MinSuccess", f"{plan.status['succeeded']} pods succeeded")
         elif due:
             self._act(due)
@@ -150,10 +162,10 @@ class _Step:
         for found in occurrences(self.job, self.members, self.ledger, group_phase):
             if policy := found.policy(self.job):
                 since = found.since or self.ledger.timers.get(found.key, int(self.now))
-                if since + policy.timeout_s <= self.now:
+                if since + policy.timeout <= self.now:
                     due.append((policy.action, found))
-                self._wake(since + policy.timeout_s)
-                if policy.timeout_s and not found.since:
+                self._wake(since + policy.timeout)
+                if policy.timeout and not found.since:
                     timers[found.key] = int(since)
         self.ledger.timers = timers
         return sorted(due, key=lambda pair: ACTIONS.index(pair[0]))
@@ -163,7 +175,7 @@ class _Step:
         if action in _ENDING:
             self._enter(_ENDING[action], first.event, f"{first.what}: {action}")
             return
-        status, book, most = self.plan.status, self.ledger, self.job.max_retry
+        status, book, most = self.plan.status, self.ledger, self.job.spec.max_retry
         status["retryCount"] = tries = status.get("retryCount", 0) + 1
         if tries >= most:
             message = f"{first.what}, and attempt {tries} was the last that maxRetry allows"
@@ -185,14 +197,16 @@ class _Step:
     def _conclude(self) -> None:
         job, succeeded = self.job, self.plan.status["succeeded"]
         by_task = Counter(task for task, _ in self.ledger.done)
-        needs = [("the job", succeeded, job.min_success or job.min_available)]
+        needs = [("the job", succeeded, job.spec.min_success or job.min_available)]
         needs += [(f"task {t}", by_task[t], least) for t, least in job.task_minimums.items()]
         for who, got, least in needs:
             if got < least:
                 message = f"{who} needs {least} pods to succeed, and {got} did"
                 self._enter("Failed", "TooFewSucceeded", message)
                 return
-        self._enter("Completed", "PodsSucceeded", f"{succeeded} of {job.replicas} pods succeeded")
+        self._enter(
+            "Completed", "PodsSucceeded", f"{succeeded} of {len(self.slots)} pods succeeded"
+        )
 
     def _restart(self) -> None:
         self._delete([self.members[slot] for slot in sorted(self.ledger.doomed)])
@@ -210,7 +224,7 @@ class _Step:
 
     def _retire(self) -> None:
         made = manifests.companions(self.job, self.plugins.values())
-        self.plan.remove = [each for each in made if each["kind"] != manifests.CLAIM]
+        self.plan.remove = [each for each in made if each["kind"] != CLAIMS.kind]
         self.plan.status.pop("controlledResources", None)
 
     def _create(self) -> None:
@@ -245,7 +259,7 @@ class _Step:
         _set_state(self.plan, phase, reason, message, self.now)
         self.plan.events.append(Event(phase, message, not phase.startswith("Complet")))
         if phase in _FINAL:
-            elapsed_s = self.now - moment(self.job.metadata.get("creationTimestamp"))
+            elapsed_s = self.now - unix_time(Fields(self.job.metadata), "creationTimestamp")
             self.plan.status["runningDuration"] = f"{max(int(elapsed_s), 0)}s"
 
     def _wake(self, time: float) -> None:

@@ -1,10 +1,13 @@
 """Lifecycle policies: which action follows which event."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import Annotated, Self
 
-from kube.fields import Fields
-from scheduler.jobs.schema import choice, count, duration_s, only, texts
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from kube.duration import parse_duration
+from kube.fields import BadField
+from scheduler.jobs.validation import Model, Positive, Texts, choice, one_of
 
 POD_FAILED, POD_EVICTED, POD_PENDING = "PodFailed", "PodEvicted", "PodPending"
 TASK_COMPLETED, TASK_FAILED, UNKNOWN, ANY = "TaskCompleted", "TaskFailed", "Unknown", "*"
@@ -14,53 +17,49 @@ EVENTS = (POD_FAILED, POD_EVICTED, POD_PENDING, TASK_COMPLETED, TASK_FAILED, UNK
 ACTIONS = ("CompleteJob", "TerminateJob", "AbortJob", "RestartJob", "RestartTask", "RestartPod")
 
 
-@dataclass(frozen=True)
-class Policy:
-    action: str
-    events: tuple[str, ...] = ()
-    exit_code: int | None = None
-    timeout_s: float = 0
+_Events = Annotated[
+    Texts, AfterValidator(lambda texts: tuple(choice(t, EVENTS) for t in texts if t))
+]
+
+
+class Policy(Model):
+    action: Annotated[str, one_of(*ACTIONS)]
+    event: _Events = ()
+    events: _Events = ()
+    exit_code: Positive | None = None
+    timeout: Annotated[float, BeforeValidator(lambda text: parse_duration(str(text)))] = 0
+
+    @property
+    def all_events(self) -> tuple[str, ...]:
+        return self.event + self.events
 
     def covers(self, event: str, exit_codes: Iterable[int]) -> bool:
         if self.exit_code is not None:
             return self.exit_code in exit_codes
-        if event == POD_PENDING and not self.timeout_s:
+        if event == POD_PENDING and not self.timeout:
             return False  # Every pod starts so.
-        return event in self.events or ANY in self.events
+        return event in self.all_events or ANY in self.all_events
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.all_events) == (self.exit_code is not None):
+            raise BadField("event: give either events or an exitCode")
+        if POD_PENDING in self.all_events and not self.timeout:
+            raise BadField("timeout: PodPending needs one, since every pod starts pending")
+        if UNKNOWN in self.all_events and self.action in ("RestartTask", "RestartPod"):
+            cause = f"Unknown concerns the whole job, so {self.action} cannot follow it"
+            raise BadField(f"action: {cause}")
+        return self
 
 
-def parse_policies(parent: Fields) -> tuple[Policy, ...]:
-    policies = []
-    taken: set[str | int] = set()
-    for entry in parent.children("policies"):
-        policy = _policy(entry)
-        for trigger in policy.events or (policy.exit_code or 0,):
-            if trigger in taken:
-                key = "event" if policy.events else "exitCode"
-                raise entry.bad(key, f"an earlier policy already covers {trigger}")
-            taken.add(trigger)
-        policies.append(policy)
-    return tuple(policies)
+def _distinct(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
+    first: dict[str | int | None, int] = {}
+    for position, policy in enumerate(policies):
+        for trigger in policy.all_events or (policy.exit_code,):
+            if first.setdefault(trigger, position) != position:
+                key = "event" if policy.all_events else "exitCode"
+                raise BadField(f"[{position}].{key}: an earlier policy already covers {trigger}")
+    return policies
 
 
-def _policy(entry: Fields) -> Policy:
-    only(entry, "action", "event", "events", "exitCode", "timeout")
-    action = choice(entry, "action", entry.required_text("action"), ACTIONS)
-    events = dict.fromkeys(
-        choice(entry, key, text, EVENTS)
-        for key in ("event", "events")
-        for text in texts(entry, key)
-        if text
-    )
-    exit_code = count(entry, "exitCode", least=1)
-    if bool(events) == (exit_code is not None):
-        raise entry.bad("event", "give either events or an exitCode")
-    try:
-        timeout_s = duration_s(entry.text("timeout") or "0s")
-    except ValueError as error:
-        raise entry.bad("timeout", str(error)) from None
-    if POD_PENDING in events and not timeout_s:
-        raise entry.bad("timeout", "PodPending needs one, since every pod starts pending")
-    if UNKNOWN in events and action in ("RestartTask", "RestartPod"):
-        raise entry.bad("action", f"Unknown concerns the whole job, so {action} cannot follow it")
-    return Policy(action, tuple(events), exit_code, timeout_s)
+Policies = Annotated[tuple[Policy, ...], AfterValidator(_distinct)]

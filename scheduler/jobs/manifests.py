@@ -6,12 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from kube.fields import Fields
-from scheduler.jobs import schema
-from scheduler.jobs.schema import Json
-from scheduler.jobs.spec import Job, Task
-
-CLAIM = "PersistentVolumeClaim"
+from kube.fields import Json
+from kube.resources import CLAIMS, POD_GROUPS, PODS, Resource
+from scheduler.jobs import metadata
+from scheduler.jobs.spec import Job, Task, Volume
 
 _QUEUE = "volcano.sh/queue-name"
 _CLASS_MARKERS = ("volcano.sh/preemptable", "volcano.sh/qos-level", "koordinator.sh/qosClass")
@@ -31,17 +29,17 @@ class Plugin:
         raise NotImplementedError
 
 
-def owned(job: Job, api_version: str, kind: str, name: str, **body: Json) -> Json:
-    metadata = {
+def owned(job: Job, resource: Resource, name: str, **body: Json) -> Json:
+    place = {
         "name": name,
         "namespace": job.metadata["namespace"],
-        "ownerReferences": [schema.owner_reference("Job", job.metadata)],
+        "ownerReferences": [metadata.owner_reference("Job", job.metadata)],
     }
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": place, **body}
 
 
 def selector(job: Job) -> dict[str, str]:
-    return {schema.JOB_NAME: job.name, schema.JOB_NAMESPACE: job.metadata["namespace"]}
+    return {metadata.JOB_NAME: job.name, metadata.JOB_NAMESPACE: job.metadata["namespace"]}
 
 
 def all_containers(pod: Json) -> list[Json]:
@@ -53,22 +51,22 @@ def append(parent: Json, key: str, item: Json) -> None:
 
 
 def pod(job: Job, plugins: Iterable[Plugin], task: Task, index: int, version: int) -> Json:
-    spec = copy.deepcopy(task.template["spec"])
+    spec = copy.deepcopy(task.template.spec)
     spec["schedulerName"] = job.scheduler
-    if job.priority_class and not spec.get("priorityClassName"):
-        spec["priorityClassName"] = job.priority_class
+    if job.spec.priority_class_name and not spec.get("priorityClassName"):
+        spec["priorityClassName"] = job.spec.priority_class_name
     if spec.get("hostNetwork"):
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")  # Or it could not find its peers.
-    made = owned(job, "v1", "Pod", job.pod_name(task.name, index), spec=spec)
+    made = owned(job, PODS, job.pod_name(task.name, index), spec=spec)
     made["metadata"] |= _pod_metadata(job, task, index, version)
     names: dict[str, str] = {}
-    for volume in job.volumes:
-        if volume.claim_name not in names:
-            names[volume.claim_name] = f"job-volume-{len(names)}"
-            source = {"persistentVolumeClaim": {"claimName": volume.claim_name}}
-            append(spec, "volumes", {"name": names[volume.claim_name], **source})
+    for claim, volume in _claims(job):
+        if claim not in names:
+            names[claim] = f"job-volume-{len(names)}"
+            source = {"persistentVolumeClaim": {"claimName": claim}}
+            append(spec, "volumes", {"name": names[claim], **source})
         for container in spec["containers"]:
-            mount = {"name": names[volume.claim_name], "mountPath": volume.mount_path}
+            mount = {"name": names[claim], "mountPath": volume.mount_path}
             append(container, "volumeMounts", mount)
     for plugin in plugins:
         plugin.edit(made, task, index)
@@ -77,51 +75,57 @@ def pod(job: Job, plugins: Iterable[Plugin], task: Task, index: int, version: in
 
 def companions(job: Job, plugins: Iterable[Plugin]) -> list[Json]:
     claims = [
-        owned(job, "v1", CLAIM, volume.claim_name, spec=volume.claim_spec)
-        for volume in job.volumes
-        if volume.claim_spec
+        owned(job, CLAIMS, name, spec=volume.volume_claim)
+        for name, volume in _claims(job)
+        if volume.volume_claim
     ]
     return [pod_group(job), *claims, *(each for plugin in plugins for each in plugin.objects())]
 
 
 def pod_group(job: Job) -> Json:
+    topology = job.spec.network_topology
     spec: Json = {
         "minMember": job.min_available,
         "minTaskMember": {task: least for task, least in job.task_minimums.items() if least},
         "minResources": _min_resources(job),
-        "queue": job.queue,
-        "priorityClassName": job.priority_class or None,
-        "networkTopology": job.topology,
+        "queue": job.spec.queue,
+        "priorityClassName": job.spec.priority_class_name or None,
+        "networkTopology": topology and topology.model_dump(by_alias=True),
     }
-    return owned(job, schema.SCHEDULING, "PodGroup", job.group_name, spec=spec)
+    return owned(job, POD_GROUPS, metadata.group_name(job.metadata), spec=spec)
+
+
+def _claims(job: Job) -> list[tuple[str, Volume]]:
+    volumes = enumerate(job.spec.volumes)
+    return [(each.volume_claim_name or f"{job.name}-pvc-{n}", each) for n, each in volumes]
 
 
 def _pod_metadata(job: Job, task: Task, index: int, version: int) -> Json:
     place = {
-        schema.JOB_NAME: job.name,
-        schema.TASK_NAME: task.name,
-        schema.TASK_INDEX: str(index),
-        _QUEUE: job.queue,
+        metadata.JOB_NAME: job.name,
+        metadata.TASK_NAME: task.name,
+        metadata.TASK_INDEX: str(index),
+        _QUEUE: job.spec.queue,
     }
     ours = {
         "labels": place | selector(job),
         "annotations": place
         | {
-            "scheduling.k8s.io/group-name": job.group_name,
-            "scheduling.volcano.sh/queue-name": job.queue,
+            "scheduling.k8s.io/group-name": metadata.group_name(job.metadata),
+            "scheduling.volcano.sh/queue-name": job.spec.queue,
             "volcano.sh/job-version": str(version),
         },
     }
-    template = Fields(task.template).child("metadata")
-    metadata: Json = {"finalizers": template.raw().get("finalizers")}
-    for key, values in ours.items():
+    given = task.template.metadata
+    made: Json = {"finalizers": given.finalizers}
+    for key, own in (("labels", given.labels), ("annotations", given.annotations)):
         inherited = {
             name: value
             for name, value in (job.metadata.get(key) or {}).items()
             if name in _CLASS_MARKERS or name.startswith("slackwater.io/")
         }
-        metadata[key] = inherited | template.child(key).texts() | values
-    return metadata
+        made[key] = inherited | own | ours[key]
+    return made
 
 
 def _min_resources(job: Job) -> dict[str, str]:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from kube.fields import Fields, Json
 from scheduler.jobs import lifecycle
 from scheduler.jobs.ledger import Ledger, Slot
 from scheduler.jobs.lifecycle import Policy
-from scheduler.jobs.schema import Json, dig, moment
+from scheduler.jobs.metadata import unix_time
 from scheduler.jobs.spec import Job
 
 TERMINATING = "Terminating"
@@ -42,20 +43,22 @@ class Occurrence:
     def policy(self, job: Job) -> Policy | None:
         """The first that covers it, the task's before the job's."""
         own = job.tasks[self.task].policies if self.task else ()
-        covering = (p for p in own + job.policies if p.covers(self.event, self.exit_codes))
+        covering = (p for p in own + job.spec.policies if p.covers(self.event, self.exit_codes))
         return next(covering, None)
 
 
 def parse_member(pod: Json) -> Member:
-    metadata, status = pod["metadata"], pod.get("status") or {}
-    containers = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
-    codes = (dig(each, "state", "terminated", "exitCode") for each in containers)
+    metadata, status = Fields(pod).child("metadata"), Fields(pod).child("status")
+    containers = status.children("initContainerStatuses") + status.children("containerStatuses")
+    codes = (c.child("state", "terminated").integer("exitCode", default=0) for c in containers)
     return Member(
-        name=metadata["name"],
-        uid=metadata["uid"],
-        phase=TERMINATING if metadata.get("deletionTimestamp") else status.get("phase", "Pending"),
-        created_at=moment(metadata.get("creationTimestamp")),
-        restarts=max((each.get("restartCount", 0) for each in containers), default=0),
+        name=metadata.text("name"),
+        uid=metadata.text("uid"),
+        phase=TERMINATING
+        if metadata.has("deletionTimestamp")
+        else status.text("phase") or "Pending",
+        created_at=unix_time(metadata, "creationTimestamp"),
+        restarts=max((each.count("restartCount") for each in containers), default=0),
         exit_codes=tuple(code for code in codes if code),
     )
 

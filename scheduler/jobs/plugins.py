@@ -4,10 +4,12 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from kube.fields import Fields
+from kube.fields import Fields, Json
+from kube.resources import CONFIG_MAPS, NETWORK_POLICIES, SERVICES
 from scheduler.jobs.manifests import Plugin, all_containers, append, owned, selector
-from scheduler.jobs.schema import TASK_NAME, Json, choice, texts
+from scheduler.jobs.metadata import TASK_NAME
 from scheduler.jobs.spec import Job, Task
+from scheduler.jobs.validation import choice
 
 _SERVICE_NAME = re.compile(r"[a-z][-a-z0-9]{0,62}")
 _SWITCH = {"true": True, "1": True, "t": True, "false": False, "0": False, "f": False}
@@ -47,13 +49,13 @@ class Svc(Plugin):
         service: Json = {"clusterIP": "None", "selector": pods}
         service["publishNotReadyAddresses"] = self._publish or None
         made = [
-            owned(job, "v1", "ConfigMap", self._map_name, data=data),
-            owned(job, "v1", "Service", job.name, spec=service),
+            owned(job, CONFIG_MAPS, self._map_name, data=data),
+            owned(job, SERVICES, job.name, spec=service),
         ]
         if not self._open:
             peers = {"podSelector": {"matchLabels": pods}}
             rules = {**peers, "policyTypes": ["Ingress"], "ingress": [{"from": [peers]}]}
-            made.append(owned(job, "networking.k8s.io/v1", "NetworkPolicy", job.name, spec=rules))
+            made.append(owned(job, NETWORK_POLICIES, job.name, spec=rules))
         return made
 
     def edit(self, pod: Json, task: Task, index: int) -> None:
@@ -100,7 +102,7 @@ class Ray(Plugin):
             if task not in job.tasks:
                 if len(job.tasks) > 1:
                     self.warnings.append(f"no task is named {task[:80]!r}; see --worker")
-            elif container not in _names(job.tasks[task].template["spec"]["containers"]):
+            elif container not in _names(job.tasks[task].template.spec["containers"]):
                 self.warnings.append(
                     f"task {task} has no container {container[:80]!r}, so its command stays as it "
                     f"is; see --{role}Container"
@@ -112,7 +114,7 @@ class Ray(Plugin):
             for name, port in self._ports.items()
         ]
         spec: Json = {"selector": selector(self.job) | {TASK_NAME: self._head}, "ports": ports}
-        return [owned(self.job, "v1", "Service", f"{self.job.name}-head-svc", spec=spec)]
+        return [owned(self.job, SERVICES, f"{self.job.name}-head-svc", spec=spec)]
 
     def edit(self, pod: Json, task: Task, index: int) -> None:
         for container in pod["spec"]["containers"]:
@@ -161,16 +163,18 @@ PLUGINS: dict[str, type[Plugin]] = {"env": Env, "svc": Svc, "ray": Ray, "hcclran
 
 def parse_plugins(job: Job, spec: Fields) -> dict[str, Plugin]:
     """Raises BadField."""
-    section = spec.child("plugins")
-    asked = {choice(spec, "plugins", key, PLUGINS): texts(section, key) for key in section.raw()}
+    try:
+        asked = {choice(name, PLUGINS): given for name, given in job.spec.plugins.items()}
+    except ValueError as error:
+        raise spec.bad("plugins", str(error)) from None
     if "ray" in asked:
-        asked.setdefault("svc", [])
+        asked.setdefault("svc", ())
     plugins = {}
     for name in sorted(asked):
         try:
             plugins[name] = PLUGINS[name](job, asked[name])
         except ValueError as error:
-            raise section.bad(name, str(error)) from None
+            raise spec.bad(f"plugins.{name}", str(error)) from None
     return plugins
 
 
@@ -214,7 +218,7 @@ def _check_name(name: str, what: str) -> None:
 
 
 def _host(job: Job, task: Task, index: int) -> str:
-    spec = task.template["spec"]
+    spec = task.template.spec
     hostname = spec.get("hostname") or job.pod_name(task.name, index)
     return f"{hostname}.{spec.get('subdomain') or job.name}"
 

@@ -10,7 +10,7 @@ from datetime import datetime, tzinfo
 
 from cronsim import CronSim, CronSimError
 
-from scheduler.jobs.schema import duration_s
+from kube.duration import parse_duration
 
 _DESCRIPTORS = {
     "@yearly": "0 0 1 1 *",
@@ -71,12 +71,14 @@ def parse_zone(name: str) -> tzinfo:
 
 
 def parse_schedule(text: str, zone: tzinfo, origin: float) -> Schedule:
-    """Raises ValueError."""
+    """A zone in the text comes before `zone`. Raises ValueError."""
+    inline, text = split_zone(text)
+    zone = parse_zone(inline) if inline else zone
     if len(text) > _MAX_LENGTH:
         raise ValueError(f"longer than {_MAX_LENGTH} characters")
     text = text.strip()
     if text.lower().startswith("@every"):
-        every_s = int(duration_s(text[len("@every") :].strip()))
+        every_s = int(parse_duration(text[len("@every") :].strip()))
         if every_s < 60:
             raise ValueError("jobs are named by the minute, so @every needs at least 1m")
         return Schedule(zone, every_s=every_s, origin=int(origin))

@@ -1,213 +1,184 @@
 """A Job's spec, checked and with its defaults filled in."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import Any
+from functools import cached_property
+from typing import Annotated, Any, Self
 
-from kube.fields import BadField, Fields
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from kube.fields import BadField, Fields, Json
 from kube.pods import BadPod, parse_pod
-from scheduler.jobs.lifecycle import Policy, parse_policies
-from scheduler.jobs.schema import Json, choice, count, count_or, dig, dns_label, only
+from kube.requests import Requests, pod_requests
+from scheduler.jobs import validation
+from scheduler.jobs.lifecycle import Policies
+from scheduler.jobs.validation import Count, Model, Positive, Texts, at_least, dns_label, one_of
 
 MAX_TASKS, MAX_PODS = 100, 10_000
-_MAX_LABEL = 63
+MAX_NAME = 63  # It is the value of a label.
 
 
-@dataclass(frozen=True)
-class Task:
-    name: str
-    replicas: int
-    min_available: int | None
-    max_retry: int  # Container restarts that make the event TaskFailed; -1 for never.
-    policies: tuple[Policy, ...]
-    template: Json
-    requests: Mapping[str, Fraction]
+class _PodMetadata(validation.TemplateMetadata):
+    finalizers: Any = None
 
 
-@dataclass(frozen=True)
-class Volume:
+class PodTemplate(Model):
+    metadata: _PodMetadata = Field(default_factory=_PodMetadata)
+    spec: Json
+
+    @field_validator("spec")
+    @classmethod
+    def _check(cls, given: Json) -> Json:
+        """The parts that we add to. The API server checks the rest when it is given the pod."""
+        spec = Fields(given)
+        if not spec.children("containers"):
+            raise spec.bad("containers", "missing")
+        for key in ("hostname", "subdomain"):
+            spec.parsed(key, dns_label)
+        spec.children("volumes")
+        for container in spec.children("containers") + spec.children("initContainers"):
+            for key in ("env", "ports", "volumeMounts"):
+                if not all(item.raw() for item in container.children(key)):
+                    raise container.bad(key, "one of its items is empty")
+        try:
+            parse_pod({"metadata": {"name": "-", "uid": "-"}, "spec": given})
+        except BadPod as error:
+            raise BadField(str(error.__cause__).removeprefix("spec.")) from None
+        return given
+
+
+class Task(Model):
+    name: Annotated[str, AfterValidator(dns_label)]
+    replicas: Count
+    min_available: Count | None = None
+    # Container restarts that make the event TaskFailed; -1 for never.
+    max_retry: Annotated[int, at_least(-1), AfterValidator(lambda count: count or 3)] = 3
+    policies: Policies = ()
+    template: PodTemplate
+    topology_policy: str = "none"
+
+    @property
+    def minimum(self) -> int:
+        return self.replicas if self.min_available is None else self.min_available
+
+    @cached_property
+    def requests(self) -> Requests:
+        return pod_requests(Fields(self.template.spec))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.topology_policy != "none":
+            raise BadField("topologyPolicy: NUMA placement is not implemented; remove it")
+        if self.minimum > self.replicas:
+            cause = f"{self.minimum} is more than the task's {self.replicas} replicas"
+            raise BadField(f"minAvailable: {cause}")
+        return self
+
+
+class Volume(Model):
     mount_path: str
-    claim_name: str
-    claim_spec: Json | None  # If the job is to create the claim.
+    volume_claim_name: str = ""
+    volume_claim: Json | None = None  # If the job is to create the claim.
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.volume_claim_name) == bool(self.volume_claim):
+            raise BadField("volumeClaimName: give either this or volumeClaim")
+        return self
+
+
+class NetworkTopology(Model):
+    mode: Annotated[str, one_of("hard", "soft")] = "hard"
+    highest_tier_allowed: Count = 1
+
+
+class JobSpec(Model):
+    scheduler_name: str = ""
+    queue: str = "default"
+    priority_class_name: str = ""
+    tasks: tuple[Task, ...] = Field([], validate_default=True)
+    min_available: Count = 0
+    min_success: Positive | None = None
+    max_retry: Count = 3
+    ttl_seconds_after_finished: Count | None = None
+    policies: Policies = ()
+    plugins: dict[str, Texts] = Field(default_factory=dict)
+    network_topology: NetworkTopology | None = None
+    volumes: tuple[Volume, ...] = ()
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _name_tasks(cls, tasks: Any) -> Any:
+        if not isinstance(tasks, list):
+            return tasks
+        if not 1 <= len(tasks) <= MAX_TASKS:
+            raise ValueError(f"a job needs 1 to {MAX_TASKS} tasks, and has {len(tasks)}")
+        return [
+            task | {"name": f"default{n}"}
+            if isinstance(task, dict) and task.get("name") in (None, "")
+            else task
+            for n, task in enumerate(tasks)
+        ]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        replicas = sum(task.replicas for task in self.tasks)
+        if replicas > MAX_PODS:
+            raise BadField(f"tasks: {replicas} replicas in all; a job may have {MAX_PODS}")
+        for key, asked in (("minAvailable", self.min_available), ("minSuccess", self.min_success)):
+            if asked and asked > replicas:
+                raise BadField(f"{key}: {asked} is more than the job's {replicas} replicas")
+        return self
 
 
 @dataclass(frozen=True)
 class Job:
     metadata: Json
+    spec: JobSpec
     scheduler: str
-    queue: str
-    priority_class: str
     tasks: Mapping[str, Task]
-    min_available: int
-    min_success: int | None
-    max_retry: int
-    ttl_s: int | None
-    policies: tuple[Policy, ...]
-    topology: Json | None
-    volumes: tuple[Volume, ...]
 
     @property
     def name(self) -> str:
         return str(self.metadata["name"])
 
     @property
-    def group_name(self) -> str:
-        return f"{self.name}-{self.metadata['uid']}"
-
-    @property
-    def replicas(self) -> int:
-        return sum(task.replicas for task in self.tasks.values())
+    def min_available(self) -> int:
+        return self.spec.min_available or sum(task.minimum for task in self.spec.tasks)
 
     @property
     def task_minimums(self) -> dict[str, int]:
         """A task's default, all its replicas, gives way to a smaller minimum for the job."""
-        tasks = self.tasks.values()
-        if self.min_available >= sum(map(_minimum, tasks)):
-            return {task.name: _minimum(task) for task in tasks}
-        return {task.name: task.min_available or 0 for task in tasks}
+        if self.min_available >= sum(task.minimum for task in self.spec.tasks):
+            return {task.name: task.minimum for task in self.spec.tasks}
+        return {task.name: task.min_available or 0 for task in self.spec.tasks}
 
     def pod_name(self, task: str, index: int) -> str:
         return f"{self.name}-{task}-{index}"
 
 
-def names_us(spec: Any, schedulers: Collection[str]) -> bool:
-    """Whether this spec, however malformed, is for one of these schedulers."""
-    return _scheduler(spec) in schedulers
-
-
-def parse_job(metadata: Json, spec: Fields) -> Job:
-    """Raises BadField. `spec.plugins` is left to `plugins`."""
-    only(
-        spec,
-        *("schedulerName", "queue", "priorityClassName", "tasks", "minAvailable", "minSuccess"),
-        *("maxRetry", "ttlSecondsAfterFinished", "policies", "plugins", "networkTopology"),
-        "volumes",
-    )
-    if len(metadata["name"]) > _MAX_LABEL:
-        raise BadField(f"metadata.name: it labels the pods, so at most {_MAX_LABEL} characters fit")
-    scheduler = _scheduler(spec.raw())
-    tasks = _tasks(spec, scheduler)
-    replicas = sum(task.replicas for task in tasks.values())
-    if replicas > MAX_PODS:
-        raise spec.bad("tasks", f"{replicas} replicas in all; a job may have {MAX_PODS}")
-    for key in ("minAvailable", "minSuccess"):
-        if (asked := count_or(spec, key, 0)) > replicas:
-            raise spec.bad(key, f"{asked} is more than the job's {replicas} replicas")
-    return Job(
-        metadata=metadata,
-        scheduler=scheduler,
-        queue=spec.text("queue") or "default",
-        priority_class=spec.text("priorityClassName"),
-        tasks=tasks,
-        min_available=count(spec, "minAvailable") or sum(map(_minimum, tasks.values())),
-        min_success=count(spec, "minSuccess", least=1),
-        max_retry=count_or(spec, "maxRetry", 3),
-        ttl_s=count(spec, "ttlSecondsAfterFinished"),
-        policies=parse_policies(spec),
-        topology=_topology(spec),
-        volumes=_volumes(spec, metadata["name"]),
-    )
-
-
-def _minimum(task: Task) -> int:
-    return task.replicas if task.min_available is None else task.min_available
-
-
-def _scheduler(spec: Any) -> str:
-    """The job's own, or else the one that all its templates name."""
-    if name := dig(spec, "schedulerName"):
-        return str(name)
-    tasks = dig(spec, "tasks")
-    names = {
-        str(dig(task, "template", "spec", "schedulerName") or "")
-        for task in (tasks if isinstance(tasks, list) else ())
-    }
-    return names.pop() if len(names) == 1 else ""
-
-
-def _tasks(spec: Fields, scheduler: str) -> dict[str, Task]:
-    entries = spec.children("tasks")
-    if not 1 <= len(entries) <= MAX_TASKS:
-        raise spec.bad("tasks", f"a job needs 1 to {MAX_TASKS} tasks, and has {len(entries)}")
-    tasks = {}
-    for position, entry in enumerate(entries):
-        task = _task(entry, position, scheduler)
+def parse_job(metadata: Json, given: Fields) -> Job:
+    """Raises BadField. The plugins' arguments are left to `plugins`."""
+    if len(metadata["name"]) > MAX_NAME:
+        raise BadField(f"metadata.name: it labels the pods, so at most {MAX_NAME} characters fit")
+    spec, scheduler, tasks = JobSpec.parse(given), scheduler_of(given.raw()), {}
+    for task, entry in zip(spec.tasks, given.children("tasks"), strict=True):
         if task.name in tasks:
             raise entry.bad("name", f"an earlier task is also named {task.name!r}")
+        pod = entry.child("template", "spec")
+        if (named := pod.text("schedulerName")) not in ("", scheduler):
+            raise pod.bad("schedulerName", f"{named[:80]!r} differs from the job's {scheduler!r}")
         tasks[task.name] = task
-    return tasks
+    return Job(metadata, spec, scheduler, tasks)
 
 
-def _task(entry: Fields, position: int, scheduler: str) -> Task:
-    only(
-        entry,
-        *("name", "replicas", "minAvailable", "maxRetry", "policies", "template", "topologyPolicy"),
-    )
-    if entry.text("topologyPolicy") not in ("", "none"):
-        raise entry.bad("topologyPolicy", "NUMA placement is not implemented; remove it")
-    replicas, least = count(entry, "replicas"), count(entry, "minAvailable")
-    if replicas is None:
-        raise entry.bad("replicas", "missing")
-    if least and least > replicas:
-        raise entry.bad("minAvailable", f"{least} is more than the task's {replicas} replicas")
-    template = entry.child("template")
-    _check_template(template, scheduler)
-    try:
-        pod = parse_pod({"metadata": {"name": "-", "uid": "-"}, "spec": template.raw()["spec"]})
-    except BadPod as error:
-        raise entry.bad("template", str(error.__cause__)) from None
-    return Task(
-        name=dns_label(entry, "name", f"default{position}"),
-        replicas=replicas,
-        min_available=least,
-        max_retry=count_or(entry, "maxRetry", 3, least=-1) or 3,
-        policies=parse_policies(entry),
-        template=template.raw(),
-        requests=pod.requests,
-    )
-
-
-def _check_template(template: Fields, scheduler: str) -> None:
-    """The parts that we add to. The API server checks the rest when it is given the pod."""
-    only(template, "metadata", "spec")
-    metadata, spec = template.child("metadata"), template.child("spec")
-    # Every pod gets a name and namespace of its own; manifests commonly fill these in anyway.
-    only(metadata, "labels", "annotations", "finalizers", "name", "namespace", "creationTimestamp")
-    for key in ("labels", "annotations"):
-        metadata.child(key).texts()
-    if (named := spec.text("schedulerName")) not in ("", scheduler):
-        raise spec.bad("schedulerName", f"{named[:80]!r} differs from the job's {scheduler!r}")
-    if not spec.children("containers"):
-        raise spec.bad("containers", "missing")
-    for key in ("hostname", "subdomain"):
-        dns_label(spec, key)
-    spec.children("volumes")
-    for container in spec.children("containers") + spec.children("initContainers"):
-        for key in ("env", "ports", "volumeMounts"):
-            for item in container.children(key):
-                if not item.raw():
-                    raise container.bad(key, "one of its items is empty")
-
-
-def _topology(spec: Fields) -> Json | None:
-    if spec.raw().get("networkTopology") is None:
-        return None
-    topology = spec.child("networkTopology")
-    only(topology, "mode", "highestTierAllowed")
-    return {
-        "mode": choice(topology, "mode", topology.text("mode") or "hard", ("hard", "soft")),
-        "highestTierAllowed": count_or(topology, "highestTierAllowed", 1),
-    }
-
-
-def _volumes(spec: Fields, job: str) -> tuple[Volume, ...]:
-    volumes = []
-    for position, entry in enumerate(spec.children("volumes")):
-        only(entry, "mountPath", "volumeClaimName", "volumeClaim")
-        name, claim = entry.text("volumeClaimName"), entry.child("volumeClaim").raw()
-        if bool(name) == bool(claim):
-            raise entry.bad("volumeClaimName", "give either this or volumeClaim")
-        path = entry.required_text("mountPath")
-        volumes.append(Volume(path, name or f"{job}-pvc-{position}", claim or None))
-    return tuple(volumes)
+def scheduler_of(spec: Any) -> str:
+    """The job's own, or else the one that all its templates name, however malformed the rest."""
+    match spec:
+        case {"schedulerName": name} if name:
+            return str(name)
+        case {"template": {"spec": {"schedulerName": name}}} if name:
+            return str(name)
+        case {"tasks": [*tasks]} if len(names := set(map(scheduler_of, tasks))) == 1:
+            return names.pop()
+    return ""

@@ -6,10 +6,12 @@ from datetime import tzinfo
 
 from kube.api import FencedApi
 from kube.errors import ApiError, ConflictError, NotLeaderError
-from kube.resources import POD_GROUPS, PODS, VOLCANO_CRON_JOBS, VOLCANO_JOBS, ObjectRef
-from scheduler.jobs import cron, job, manifests, writes
-from scheduler.jobs.schema import JOB_NAME, Event, Json, dig, owner
-from scheduler.jobs.spec import names_us
+from kube.fields import Json
+from kube.resources import CLAIMS, POD_GROUPS, PODS, VOLCANO_CRON_JOBS, VOLCANO_JOBS, ObjectRef
+from scheduler.jobs import cron, job, writes
+from scheduler.jobs.job import Event
+from scheduler.jobs.metadata import JOB_NAME, group_name, owner
+from scheduler.jobs.spec import MAX_NAME, scheduler_of
 
 
 @dataclass
@@ -22,9 +24,11 @@ class SyncState:
     told: list[Event] = field(default_factory=list)
 
 
-def is_ours(raw: Json, schedulers: Collection[str]) -> bool:
-    under = ("jobTemplate", "spec") if raw["kind"] == "CronJob" else ()
-    return names_us(dig(raw, "spec", *under), schedulers)
+def is_ours(kind: str, raw: Json, schedulers: Collection[str]) -> bool:
+    match kind, raw.get("spec"):
+        case ("Job", spec) | ("CronJob", {"jobTemplate": {"spec": spec}}):
+            return scheduler_of(spec) in schedulers
+    return False
 
 
 @dataclass(frozen=True)
@@ -37,35 +41,35 @@ class Sync:
     zone: tzinfo
     record: Callable[[Json, Event], None]
 
-    def job(self, raw: Json, memory: SyncState) -> float | None:
+    def job(self, raw: Json, state: SyncState) -> float | None:
         api, metadata = self.api, raw["metadata"]
         namespace, name = metadata["namespace"], metadata["name"]
         pods, group = [], None
-        if not job.is_settled(raw) and len(name) <= 63:  # A longer name is no label value.
+        if not job.is_settled(raw) and len(name) <= MAX_NAME:
             found = api.list(PODS, namespace, labelSelector=f"{JOB_NAME}={name}")
             pods = [pod.raw() for pod in found]
-            group = api.get(ObjectRef(POD_GROUPS, namespace, f"{name}-{metadata['uid']}"))
+            group = api.get(ObjectRef(POD_GROUPS, namespace, group_name(metadata)))
         phase = group.child("status").text("phase") if group else ""
-        plan = job.decide(raw, pods, now=self.clock(), group_phase=phase, fault=memory.fault)
+        plan = job.decide(raw, pods, now=self.clock(), group_phase=phase, fault=state.fault)
         for manifest in plan.remove:
             writes.remove(api, manifest)
         writes.set_status(api, raw, plan.status)
-        self._tell(raw, memory, plan.events)
+        self._tell(raw, state, plan.events)
         for pod in plan.delete:
             writes.delete(api, ObjectRef(PODS, namespace, pod.name), uid=pod.uid)
         if plan.companions and (
-            plan.create or not group or memory.generation != metadata["generation"]
+            plan.create or not group or state.generation != metadata["generation"]
         ):
             for manifest in plan.companions:
-                writes.ensure(api, manifest, update=manifest["kind"] != manifests.CLAIM)
-            memory.generation = metadata["generation"]
+                writes.ensure(api, manifest, update=manifest["kind"] != CLAIMS.kind)
+            state.generation = metadata["generation"]
         for manifest in plan.create:
             writes.create(api, manifest)
         if plan.expired:
             return self._expire(raw)
         return plan.wake_at
 
-    def cron_job(self, raw: Json, memory: SyncState, cached: Sequence[cron.Run]) -> float | None:
+    def cron_job(self, raw: Json, state: SyncState, cached: Sequence[cron.Run]) -> float | None:
         runs = {run.name: run for run in cached}
         for name in set(cron.active_names(raw)) - runs.keys():  # The watch may lag behind.
             if run := self._run_of(raw, name):
@@ -75,7 +79,7 @@ class Sync:
         def decide(fault: str) -> cron.Plan:
             return cron.decide(raw, list(runs.values()), now=now, zone=self.zone, fault=fault)
 
-        plan = decide(memory.fault)
+        plan = decide(state.fault)
         if plan.create:
             notes = [event for event in plan.events if event.reason == "TooManyMissedTimes"]
             try:
@@ -83,14 +87,14 @@ class Sync:
             except NotLeaderError:
                 raise  # That is no fault of the CronJob's.
             except ApiError as error:
-                self._conclude(raw, memory, decide(str(error)))
+                self._conclude(raw, state, decide(str(error)))
                 raise
             for old in plan.replace:
                 del runs[old.name]
             runs[run.name] = run
             plan = decide("")
             plan.events += notes
-        self._conclude(raw, memory, plan)
+        self._conclude(raw, state, plan)
         for old in plan.prune:
             writes.delete(self.api, _job_beside(raw, old.name), uid=old.uid)
         return plan.wake_at
@@ -109,24 +113,24 @@ class Sync:
         self.record(raw, Event("SuccessfulCreate", f"created job {name}", warning=False))
         return run
 
-    def _conclude(self, raw: Json, memory: SyncState, plan: cron.Plan) -> None:
+    def _conclude(self, raw: Json, state: SyncState, plan: cron.Plan) -> None:
         writes.set_status(self.api, raw, plan.status)
-        self._tell(raw, memory, plan.events)
+        self._tell(raw, state, plan.events)
 
     def _run_of(self, raw: Json, name: str) -> cron.Run | None:
         found = self.api.get(_job_beside(raw, name))
-        if found and owner(found.raw(), "CronJob").get("uid") == raw["metadata"]["uid"]:
+        if found and owner(found.raw(), "CronJob").text("uid") == raw["metadata"]["uid"]:
             return cron.parse_run(found.raw())
         return None
 
     def _expire(self, raw: Json) -> float | None:
         metadata, reference = raw["metadata"], owner(raw, "CronJob")
-        ref = ObjectRef(VOLCANO_CRON_JOBS, metadata["namespace"], reference.get("name", ""))
+        ref = ObjectRef(VOLCANO_CRON_JOBS, metadata["namespace"], reference.text("name"))
         if (
-            reference
+            ref.name
             and (parent := self.api.get(ref))
-            and parent.child("metadata").text("uid") == reference["uid"]
-            and is_ours(parent.raw(), self.schedulers)
+            and parent.child("metadata").text("uid") == reference.text("uid")
+            and is_ours("CronJob", parent.raw(), self.schedulers)
             and not cron.has_recorded(parent.raw(), cron.parse_run(raw))
         ):
             return self.clock() + 1
@@ -135,11 +139,11 @@ class Sync:
         writes.delete(self.api, _job_beside(raw, metadata["name"]), resourceVersion=version)
         return None
 
-    def _tell(self, raw: Json, memory: SyncState, events: list[Event]) -> None:
+    def _tell(self, raw: Json, state: SyncState, events: list[Event]) -> None:
         for event in events:
-            if event not in memory.told:
+            if event not in state.told:
                 self.record(raw, event)
-        memory.told = events
+        state.told = events
 
 
 def _job_beside(raw: Json, name: str) -> ObjectRef:

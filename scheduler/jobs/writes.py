@@ -7,7 +7,7 @@ from kube.api import Api, FencedApi
 from kube.errors import ConflictError, NotFoundError
 from kube.fields import Fields, Json, object_key
 from kube.resources import ObjectRef
-from scheduler.jobs.schema import moment, owner
+from scheduler.jobs.metadata import owner, unix_time
 
 RESOURCES = {
     resource.kind: resource
@@ -30,14 +30,14 @@ class StaleError(Exception):
 
 
 def create(api: FencedApi, manifest: Json) -> Json:
-    resource, namespace, _ = _ref(manifest)
+    resource, namespace, _ = ref_of(manifest)
     # Otherwise the server would drop a misspelled field of a pod template without a word.
     return api.create(resource, namespace, manifest, fieldValidation="Strict").raw()
 
 
 def ensure(api: FencedApi, manifest: Json, *, update: bool) -> None:
     """Create one of a job's objects, or bring it up to date. Another's is never touched."""
-    ref = _ref(manifest)
+    ref = ref_of(manifest)
     if (found := api.get(ref)) is None:
         create(api, manifest)
     elif not _has_same_owner(found, manifest):
@@ -54,9 +54,9 @@ def ensure(api: FencedApi, manifest: Json, *, update: bool) -> None:
 
 def remove(api: FencedApi, manifest: Json) -> None:
     """Undo `ensure`."""
-    found = api.get(_ref(manifest))
+    found = api.get(ref_of(manifest))
     if found and _has_same_owner(found, manifest):
-        delete(api, _ref(manifest), uid=found.child("metadata").text("uid"))
+        delete(api, ref_of(manifest), uid=found.child("metadata").text("uid"))
 
 
 def delete(api: FencedApi, ref: ObjectRef, **preconditions: str) -> None:
@@ -68,7 +68,7 @@ def set_status(api: FencedApi, raw: Json, status: Json) -> None:
     """Only if `raw` is still the object's latest version."""
     if status != raw.get("status"):
         try:
-            api.update(_ref(raw), raw | {"status": status}, "status")
+            api.update(ref_of(raw), raw | {"status": status}, "status")
         except (NotFoundError, ConflictError) as error:
             raise StaleError from error
 
@@ -80,15 +80,15 @@ def volcano_controller(api: Api, now: float) -> str | None:
             return f"Deployment {object_key(each.raw())}"
     for each in api.list(resources.LEASES, fieldSelector="metadata.name=vc-controller-manager"):
         spec = each.child("spec")
-        if spec.text("holderIdentity") and now < moment(spec.text("renewTime")) + _LEASE_SLACK_S:
+        if spec.text("holderIdentity") and now < unix_time(spec, "renewTime") + _LEASE_SLACK_S:
             return f"Lease {object_key(each.raw())}"
     return None
 
 
 def _has_same_owner(found: Fields, manifest: Json) -> bool:
-    return bool(owner(found.raw(), "Job").get("uid") == owner(manifest, "Job")["uid"])
+    return owner(found.raw(), "Job").text("uid") == owner(manifest, "Job").text("uid")
 
 
-def _ref(manifest: Json) -> ObjectRef:
+def ref_of(manifest: Json) -> ObjectRef:
     metadata = manifest["metadata"]
     return ObjectRef(RESOURCES[manifest["kind"]], metadata["namespace"], metadata["name"])

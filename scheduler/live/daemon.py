@@ -19,9 +19,9 @@ from kube.errors import ApiError
 from kube.leases import Election
 from kube.namespace import own_namespace
 from scheduler.config import Config
+from scheduler.live.faults import Faults
 from scheduler.live.loop import Loop
 from scheduler.live.metrics import Metrics
-from scheduler.live.pod_reporter import Faults
 
 if TYPE_CHECKING:
     from scheduler.jobs.controllers import JobControllers

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Any
 
 import structlog
 
@@ -40,10 +39,10 @@ class Dispatcher:
         self._wake = wake
         self._binders = ThreadPoolExecutor(BINDERS, "bind")
         self._others = ThreadPoolExecutor(3, "write")
-        self._done: SimpleQueue[tuple[Future[Any], Then]] = SimpleQueue()
-        self._unsent: dict[str, tuple[Future[Any], Pod, str]] = {}  # Or under way. By UID.
+        self._done: SimpleQueue[tuple[Future[None], Then]] = SimpleQueue()
+        self._unsent: dict[str, tuple[Future[None], Pod, str]] = {}  # Or under way. By UID.
 
-    def background(self, work: Callable[[], Any], then: Then) -> None:
+    def background(self, work: Callable[[], None], then: Then) -> None:
         """`then` runs later, on the loop's thread."""
         self._submit(self._others, work, then)
 
@@ -101,14 +100,16 @@ class Dispatcher:
                 log.warning("eviction_refused", pod=tried[-1].pod.key, why=str(error))
                 message = f"cannot evict {tried[-1].pod.key}: {error}"
                 pod = preemption.assignments[0][0]
-                self._reporter.about_pod(pod, "FailedPreemption", message, warning=True)
+                self._reporter.event(pod, "FailedPreemption", message, warning=True)
 
         for victim in victims:
             self._cache.evicting(victim.pod, now + victim.grace_s)
         self.background(work, then)
 
-    def _submit(self, pool: ThreadPoolExecutor, work: Callable[[], Any], then: Then) -> Future[Any]:
-        def finished(future: Future[Any]) -> None:
+    def _submit(
+        self, pool: ThreadPoolExecutor, work: Callable[[], None], then: Then
+    ) -> Future[None]:
+        def finished(future: Future[None]) -> None:
             self._done.put((future, then))
             self._wake()
 
@@ -125,9 +126,9 @@ class Dispatcher:
             self._cache.release(pod, now, f"the bind to {node} failed: {error}")
             return
         log.info("bound", pod=pod.key, node=node, queue=pod.queue, qos=pod.qos)
-        self._reporter.about_pod(pod, "Scheduled", f"Successfully assigned {pod.key} to {node}")
+        self._reporter.event(pod, "Scheduled", f"Successfully assigned {pod.key} to {node}")
         for note in pod.notes:
-            self._reporter.about_pod(pod, "InvalidAnnotation", note, warning=True)
+            self._reporter.event(pod, "InvalidAnnotation", note, warning=True)
 
     def _evicted(self, victim: Victim) -> None:
         pod = victim.pod
@@ -135,4 +136,4 @@ class Dispatcher:
         fate += "" if pod.owner else ", as it has no owner to make it again"
         self._metrics.evictions.labels(victim.mode).inc()
         log.info("preempted", pod=pod.key, node=pod.node, mode=victim.mode, why=victim.why)
-        self._reporter.about_pod(pod, "Preempted", f"{victim.why}; {fate}")
+        self._reporter.event(pod, "Preempted", f"{victim.why}; {fate}")

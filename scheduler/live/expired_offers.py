@@ -5,11 +5,12 @@ import functools
 import structlog
 
 from kube.errors import ConflictError, NotFoundError
+from kube.events import EventRecorder
+from kube.resources import NODES, ObjectRef
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.model.objects import Offer
 from scheduler.live.dispatcher import Dispatcher
 from scheduler.live.metrics import Metrics
-from scheduler.live.pod_reporter import PodReporter
 from scheduler.live.writes import Writes
 
 # After an outage of the API server every Lease looks expired, until the agents have renewed.
@@ -32,14 +33,14 @@ class ExpiredOffers:
         self,
         writes: Writes,
         dispatcher: Dispatcher,
-        reporter: PodReporter,
+        events: EventRecorder,
         metrics: Metrics,
         started: float,
     ) -> None:
         self.error: str | None = None
         self._writes = writes
         self._dispatcher = dispatcher
-        self._reporter = reporter
+        self._events = events
         self._metrics = metrics
         self._since = started  # The API server has been there since then.
         self._tried: dict[str, float] = {}  # By node, while its Lease is expired.
@@ -68,4 +69,6 @@ class ExpiredOffers:
             self._metrics.withdrawals.inc()
             structlog.get_logger().warning("offer_withdrawn", node=node)
             message = "the agent's Lease has expired, so the node lends no more than is in use"
-            self._reporter.about_node(node, "OfferWithdrawn", message)
+            # As in the kubelet's events, the name stands for the UID.
+            about = ObjectRef(NODES, "", node)
+            self._events.record(about, node, "OfferWithdrawn", message, warning=True)

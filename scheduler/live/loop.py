@@ -27,9 +27,10 @@ from scheduler.core.queues.status import queue_faults
 from scheduler.live.cache import Cache
 from scheduler.live.dispatcher import Dispatcher
 from scheduler.live.expired_offers import ExpiredOffers
+from scheduler.live.faults import Faults
 from scheduler.live.gangs.binder import GangBinder
 from scheduler.live.metrics import Metrics
-from scheduler.live.pod_reporter import Faults, PodReporter
+from scheduler.live.pod_reporter import PodReporter
 from scheduler.live.statuses import Statuses
 from scheduler.live.writes import Writes
 
@@ -66,13 +67,13 @@ class Loop:
         offer_namespace = settings.offer_namespace or namespace
         self.cache = Cache(self._cluster, client, offer_namespace, self._woken.set)
         component = settings.scheduler_names[0]
-        events = EventRecorder(client, component=component, host=identity, limits=_EVENT_LIMITS)
+        self._events = events = EventRecorder(
+            api, component=component, host=identity, limits=_EVENT_LIMITS
+        )
         writes = Writes(api)
         self._reporter = PodReporter(writes, events, self._clock.now)
         self._dispatcher = Dispatcher(writes, self.cache, self._reporter, metrics, self._woken.set)
-        self._offers = ExpiredOffers(
-            writes, self._dispatcher, self._reporter, metrics, self._clock.now()
-        )
+        self._offers = ExpiredOffers(writes, self._dispatcher, events, metrics, self._clock.now())
         self._gangs = GangBinder(
             api,
             namespace,
@@ -81,7 +82,7 @@ class Loop:
             dispatcher=self._dispatcher,
             reporter=self._reporter,
         )
-        self._statuses = Statuses(api, self.cache, self._dispatcher, self._reporter)
+        self._statuses = Statuses(api, self.cache, self._dispatcher, events)
         self._decision = Decision()
         self._decided_at = self._ticked_at = self._saved_at = -math.inf
         self._saved: state.State | None = None
@@ -125,7 +126,7 @@ class Loop:
                 state.store(self._api, self._namespace, self._state())
         except ApiError as error:
             log.warning("fault", subject="saving usage", why=str(error))
-        self._reporter.events.close(2)
+        self._events.close(2)
 
     def _start(self) -> History:
         try:
@@ -174,7 +175,7 @@ class Loop:
         faults |= cache.broken | self._gangs.faults
         faults["setting the status of Queues, PodGroups and HyperNodes"] = self._statuses.error
         faults |= {f"Queue {name}": why for name, why in queue_faults(cluster).items()}
-        faults["sending events"] = self._reporter.events.error
+        faults["sending events"] = self._events.error
         faults["setting conditions"] = self._reporter.error
         faults["withdrawing offers"] = self._offers.error
         faults["saving usage"] = self._save_error

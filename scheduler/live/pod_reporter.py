@@ -1,23 +1,19 @@
-"""Tell people: events, the conditions of waiting pods, and lasting faults in the log."""
+"""Tell a pod's owner what becomes of it: events, and its PodScheduled condition."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
-
-import structlog
 
 from kube.errors import ApiError, ConflictError
 from kube.events import EventRecorder
 from scheduler.core.model.decision import Verdict
 from scheduler.core.model.objects import Pod
-from scheduler.live.writes import Writes
+from scheduler.live.writes import Writes, pod_ref
 from scheduler.objects.pods import GATED
 
 REFRESH_S = 30  # Counts of nodes change all the time; a new reason is shown at once.
 _REFRESHES_PER_SECOND = 20
 _RETRY_S = 2
-
-log = structlog.get_logger()
 
 
 class _Sent(NamedTuple):
@@ -25,26 +21,10 @@ class _Sent(NamedTuple):
     at: float
 
 
-class Faults:
-    """Logs a fault when it starts and when it ends."""
-
-    def __init__(self) -> None:
-        self.current: dict[str, str] = {}
-
-    def update(self, faults: Mapping[str, str | None]) -> None:
-        now = {subject: why for subject, why in faults.items() if why}
-        new = [subject for subject, why in now.items() if self.current.get(subject) != why]
-        for subject in new:
-            log.warning("fault", subject=subject, why=now[subject])
-        for subject in self.current.keys() - now.keys():
-            log.info("fault_cleared", subject=subject)
-        self.current = now
-
-
 class PodReporter:
     def __init__(self, writes: Writes, events: EventRecorder, clock: Callable[[], float]) -> None:
         self.error: str | None = None
-        self.events = events
+        self._events = events
         self._writes = writes
         self._clock = clock
         self._sent: dict[str, _Sent] = {}  # By UID.
@@ -53,28 +33,8 @@ class PodReporter:
         self._changed = threading.Condition()
         threading.Thread(target=self._run, name="conditions", daemon=True).start()
 
-    def about_pod(self, pod: Pod, reason: str, message: str, *, warning: bool = False) -> None:
-        self.events.record(
-            kind="Pod",
-            namespace=pod.namespace,
-            name=pod.name,
-            uid=pod.uid,
-            reason=reason,
-            message=message,
-            warning=warning,
-        )
-
-    def about_node(self, name: str, reason: str, message: str) -> None:
-        """A warning. As in the kubelet's events, the name stands for the UID."""
-        self.events.record(
-            kind="Node",
-            namespace="",
-            name=name,
-            uid=name,
-            reason=reason,
-            message=message,
-            warning=True,
-        )
+    def event(self, pod: Pod, reason: str, message: str, *, warning: bool = False) -> None:
+        self._events.record(pod_ref(pod), pod.uid, reason, message, warning=warning)
 
     def waiting(self, verdicts: list[tuple[Pod, Verdict]], now: float) -> None:
         """Takes every pod that waits; what was queued for any other is dropped."""
@@ -106,7 +66,7 @@ class PodReporter:
                 pod, verdict, news = self._backlog.pop(next(iter(self._backlog)))
             try:
                 if self._writes.show(pod, verdict, self._clock()) and news:
-                    self.about_pod(pod, "FailedScheduling", verdict.condition[1], warning=True)
+                    self.event(pod, "FailedScheduling", verdict.condition[1], warning=True)
                 self.error = None
             except ApiError as error:
                 self.error = None if isinstance(error, ConflictError) else str(error)

@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kube.api import FencedApi
 from kube.errors import ApiError, ConflictError, NotFoundError
+from kube.events import EventRecorder
+from kube.fields import Json
 from kube.resources import HYPERNODES
 from scheduler.core.gangs.status import group_status, hypernode_statuses
 from scheduler.core.model.decision import Verdict
@@ -15,9 +17,10 @@ from scheduler.core.queues.status import VALID, queue_statuses
 from scheduler.core.settings.queue_tree import QueueObject, QueueStatus
 from scheduler.live.cache import Cache
 from scheduler.live.dispatcher import Dispatcher
-from scheduler.live.pod_reporter import REFRESH_S, PodReporter
-from scheduler.objects.gangs import DISCOVERED, OUR_MARK
+from scheduler.live.pod_reporter import REFRESH_S
+from scheduler.objects.hypernodes import DISCOVERED
 from scheduler.objects.kinds import object_ref
+from scheduler.objects.pod_groups import OUR_MARK
 
 _WRITES_PER_BATCH = 200
 _RETRY_S = 3
@@ -27,21 +30,21 @@ _RACES = (NotFoundError, ConflictError)  # The watch will bring what has changed
 class _Write(NamedTuple):
     subject: tuple[str, str]  # The kind and key.
     gist: object  # A write with the same gist as the last one can wait.
-    send: Callable[[], Any]
+    send: Callable[[], object]
 
 
 class Statuses:
     """Belongs to the loop's thread."""
 
     def __init__(
-        self, api: FencedApi, cache: Cache, dispatcher: Dispatcher, reporter: PodReporter
+        self, api: FencedApi, cache: Cache, dispatcher: Dispatcher, events: EventRecorder
     ) -> None:
         self.error: str | None = None
         self._api = api
         self._cache = cache
         self._cluster = cache.cluster
         self._dispatcher = dispatcher
-        self._reporter = reporter
+        self._events = events
         self._sent: dict[tuple[str, str], tuple[object, float]] = {}
         self._told: dict[str, QueueStatus] = {}  # The last that was written, by UID.
         self._busy = False
@@ -142,7 +145,7 @@ class Statuses:
     def _show_queue(
         self, name: str, found: QueueObject, shown: QueueStatus, status: QueueStatus, now: float
     ) -> None:
-        body: dict[str, Any] = {"state": status.state}
+        body: Json = {"state": status.state}
         if status.allocated != shown.allocated:
             body["allocated"] = dict.fromkeys(shown.allocated) | dict(status.allocated)
         if news := (status.reason, status.message) != (shown.reason, shown.message):
@@ -158,7 +161,7 @@ class Statuses:
         kind: str,
         key: str,
         uid: str,
-        status: Any,
+        status: Json,
         warning: tuple[str, str] | None,
         version: str = "",
     ) -> None:
@@ -166,18 +169,10 @@ class Statuses:
         ref = object_ref(kind, key)
         self._api.patch(ref, {"metadata": metadata, "status": status}, "status")
         if warning:
-            self._reporter.events.record(
-                kind=kind,
-                namespace=ref.namespace,
-                name=ref.name,
-                uid=uid,
-                reason=warning[0],
-                message=warning[1],
-                warning=True,
-            )
+            self._events.record(ref, uid, *warning, warning=True)
 
 
-def _group_status(status: GroupStatus, now: float) -> dict[str, Any]:
+def _group_status(status: GroupStatus, now: float) -> Json:
     condition = {"transitionID": OUR_MARK, "lastTransitionTime": moment(now), "status": "True"}
     if status.reason:
         condition |= {"type": "Unschedulable", "reason": status.reason, "message": status.message}
@@ -189,7 +184,7 @@ def _group_status(status: GroupStatus, now: float) -> dict[str, Any]:
     return {"phase": status.phase, "conditions": [condition], **counts}
 
 
-def _hypernode_status(status: HyperNodeStatus, now: float) -> dict[str, Any]:
+def _hypernode_status(status: HyperNodeStatus, now: float) -> Json:
     ready = status.reason != "InvalidHyperNode"
     condition = _ready(ready, status.reason or "Valid", status.message, now)
     return {"nodeCount": status.node_count, "conditions": [condition]}
@@ -205,7 +200,7 @@ def _ready(ready: bool, reason: str, message: str, now: float) -> dict[str, str]
     }
 
 
-def _manifest(name: str, spec: HyperNodeSpec) -> dict[str, Any]:
+def _manifest(name: str, spec: HyperNodeSpec) -> Json:
     members = [
         {"type": kind, "selector": {"exactMatch": {"name": member}}}
         for kind, names in (("Node", spec.nodes), ("HyperNode", spec.children))

@@ -4,11 +4,10 @@ import contextlib
 import math
 import time
 from collections.abc import Mapping
-from typing import Any
 
 from kube.api import STRATEGIC_MERGE, FencedApi
 from kube.errors import ApiError, ConflictError, NoAnswerError, NotFoundError, ServerError
-from kube.fields import Fields
+from kube.fields import Fields, Json
 from kube.resources import NODES, PODS, ObjectRef
 from scheduler.core.cluster.qos_and_requests import RESTARTS
 from scheduler.core.model.decision import Verdict, Victim
@@ -22,25 +21,25 @@ class Writes:
 
     def bind(self, pod: Pod, node: str, restarts: int = 0) -> None:
         """Returns only if the pod is bound, and raises only if it is not or we lead no more."""
-        metadata: dict[str, Any] = {"uid": pod.uid}
+        metadata: Json = {"uid": pod.uid}
         if restarts:
             metadata["annotations"] = {RESTARTS: str(restarts)}
         try:
-            self._api.bind(_ref(pod), node, metadata)
+            self._api.bind(pod_ref(pod), node, metadata)
         except (ConflictError, NoAnswerError, ServerError) as error:
             if not self._is_bound(pod, wait=not isinstance(error, ConflictError)):
                 raise
 
     def try_bind(self, pod: Pod, node: str) -> None:
         """A dry run, which finds most refusals while there is still nothing to undo."""
-        self._api.bind(_ref(pod), node, {"uid": pod.uid}, dryRun="All")
+        self._api.bind(pod_ref(pod), node, {"uid": pod.uid}, dryRun="All")
 
     def evict(self, victim: Victim, *, dry_run: bool = False) -> None:
         # With no grace at all the pod would vanish while its processes still held the room.
         pod, grace_s = victim.pod, max(math.ceil(victim.grace_s), 1)
         with contextlib.suppress(NotFoundError):
             stages = ["All"] if dry_run else []
-            self._api.evict(_ref(pod), pod.uid, gracePeriodSeconds=grace_s, dryRun=stages)
+            self._api.evict(pod_ref(pod), pod.uid, gracePeriodSeconds=grace_s, dryRun=stages)
 
     def show(self, pod: Pod, verdict: Verdict, now: float) -> bool:
         """Set PodScheduled to False. Returns False if the pod waits no more."""
@@ -58,7 +57,7 @@ class Writes:
         def patch(version: str) -> None:
             # The version keeps this from landing on a pod that has been bound since.
             body = {"metadata": {"resourceVersion": version}, "status": status}
-            self._api.patch(_ref(pod), body, "status", style=STRATEGIC_MERGE)
+            self._api.patch(pod_ref(pod), body, "status", style=STRATEGIC_MERGE)
 
         try:
             patch(pod.version)
@@ -101,9 +100,9 @@ class Writes:
 
     def _read(self, pod: Pod) -> Fields | None:
         """None if it has gone, or a namesake has taken its place."""
-        fresh = self._api.get(_ref(pod))
+        fresh = self._api.get(pod_ref(pod))
         return fresh if fresh and fresh.child("metadata").text("uid") == pod.uid else None
 
 
-def _ref(pod: Pod) -> ObjectRef:
+def pod_ref(pod: Pod) -> ObjectRef:
     return ObjectRef(PODS, pod.namespace, pod.name)

@@ -1,6 +1,7 @@
 """A pod's placement rules."""
 
 from kube.fields import Fields
+from kube.requests import is_sidecar
 from kube.selectors import Requirement, Selector, equal_to, parse_requirements, parse_selector
 from scheduler.core.model.objects import (
     NodeRules,
@@ -18,7 +19,7 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 def node_rules(spec: Fields) -> NodeRules:
-    affinity = spec.child("affinity").child("nodeAffinity")
+    affinity = spec.child("affinity", "nodeAffinity")
     return NodeRules(
         selector=equal_to(spec.child("nodeSelector").texts()),
         required=node_terms(affinity, REQUIRED),
@@ -36,14 +37,14 @@ def node_rules(spec: Fields) -> NodeRules:
 
 
 def node_terms(parent: Fields, key: str) -> tuple[NodeTerm, ...] | None:
-    if parent.raw().get(key) is None:
+    if not parent.has(key):
         return None
     return tuple(map(_node_term, parent.child(key).children("nodeSelectorTerms")))
 
 
 def peer_rules(spec: Fields, namespace: str, labels: dict[str, str]) -> PeerRules:
     def terms(kind: str) -> tuple[PodTerm, ...]:
-        listed = spec.child("affinity").child(kind).children(REQUIRED)
+        listed = spec.child("affinity", kind).children(REQUIRED)
         return tuple(_pod_term(each, namespace, labels) for each in listed)
 
     return PeerRules(
@@ -72,7 +73,7 @@ def _node_term(term: Fields) -> NodeTerm:
 
 
 def _pod_term(term: Fields, namespace: str, labels: dict[str, str]) -> PodTerm:
-    chosen, named = parse_selector(term, "namespaceSelector"), _texts(term, "namespaces")
+    chosen, named = parse_selector(term, "namespaceSelector"), term.strings("namespaces")
     namespaces = frozenset(named if named or chosen is not None else [namespace])
     peers = Peers(_selector(term, labels), namespaces, chosen)
     return PodTerm(peers, term.required_text("topologyKey"))
@@ -85,20 +86,13 @@ def _selector(parent: Fields, labels: dict[str, str]) -> Selector | None:
     return selector + tuple(
         Requirement(key, operator, (labels[key],))
         for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn"))
-        for key in _texts(parent, field)
+        for key in parent.strings(field)
         if key in labels
     )
 
 
-def _texts(parent: Fields, key: str) -> list[str]:
-    values = parent.raw().get(key) or []
-    if not isinstance(values, list):
-        raise parent.bad(key, "expected a list")
-    return [str(value) for value in values]
-
-
 def _ports(spec: Fields) -> tuple[Port, ...]:
-    sidecars = [c for c in spec.children("initContainers") if c.text("restartPolicy") == "Always"]
+    sidecars = [c for c in spec.children("initContainers") if is_sidecar(c)]
     found = set()
     for container in spec.children("containers") + sidecars:
         for port in container.children("ports"):

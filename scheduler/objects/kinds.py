@@ -5,20 +5,32 @@ from dataclasses import dataclass
 from typing import Any
 
 from kube import resources
+from kube.fields import Fields, Json
 from kube.resources import ObjectRef, Resource
 from scheduler.core.cluster.gang_membership import WORKLOADS
 from scheduler.core.model.objects import Broken
-from scheduler.objects import gangs, others
+from scheduler.objects.hypernodes import parse_hypernode
+from scheduler.objects.leases import parse_offer
+from scheduler.objects.namespaces import parse_budget, parse_namespace
+from scheduler.objects.nodes import parse_node
+from scheduler.objects.pod_groups import parse_pod_group
 from scheduler.objects.pods import GROUP_FIELDS, INLINE_DISKS, parse_pod, scheduling_annotations
 from scheduler.objects.queues import parse_queue
+from scheduler.objects.volumes import parse_attach_limits, parse_claim, parse_volume
+from scheduler.objects.workloads import (
+    parse_leader_worker_set,
+    parse_priority_class,
+    parse_workload,
+)
 
-Keep = dict[str, Any]  # By key: True for all of it, another Keep, or a function that trims it.
+# By key: True for all of it, another Keep, or a function that trims it.
+Keep = dict[str, "bool | Keep | Callable[[Json], Json]"]
 
 
 @dataclass(frozen=True)
 class Kind:
     resource: Resource
-    parse: Callable[[Any], Any]
+    parse: Callable[[Fields], object]
     keep: Keep  # All that `parse` reads, and so all that a snapshot saves, beside the metadata.
     optional: bool = False  # A custom resource, which may not be installed.
 
@@ -30,14 +42,14 @@ class Kind:
         """The namespace to look in: the agents' for Leases, and all for the rest."""
         return offer_namespace if self.resource == resources.LEASES else ""
 
-    def read(self, raw: Any) -> Any:
+    def read(self, raw: Json) -> object:
         """The core's object, a Broken, or None for one that does not concern us."""
         try:
-            return self.parse(raw)
+            return self.parse(Fields(raw))
         except ValueError as error:
             return Broken(str(error))
 
-    def trimmed(self, raw: Any) -> Any:
+    def trimmed(self, raw: Json) -> Any:
         return _trim(raw, {"metadata": _METADATA} | self.keep)
 
 
@@ -55,22 +67,24 @@ def _trim(value: Any, keep: Any) -> Any:
     return {key: _trim(value[key], inner) for key, inner in keep.items() if key in value}
 
 
-def _condition(condition: dict[str, Any]) -> Any:
+def _condition(condition: Json) -> Any:
     """Of the messages, only that of a failed bind, which no snapshot could work out again."""
     message = " message" if condition.get("reason") == "SchedulerError" else ""
     return _trim(condition, keys(f"type status reason lastTransitionTime{message}"))
 
 
-_METADATA = keys("name namespace uid labels creationTimestamp deletionTimestamp") | {
+_METADATA: Keep = keys("name namespace uid labels creationTimestamp deletionTimestamp") | {
     "annotations": scheduling_annotations,
     "ownerReferences": keys("kind name uid controller"),
 }
-_CONTAINER = keys("name restartPolicy") | {
+_CONTAINER: Keep = keys("name restartPolicy") | {
     "resources": keys("requests limits"),
     "ports": keys("containerPort hostPort hostIP protocol"),
 }
-_CONTAINER_STATUS = keys("name allocatedResources") | {"resources": keys("requests")}
-_POD = {
+_CONTAINER_STATUS: Keep = keys("name allocatedResources") | {"resources": keys("requests")}
+_VOLUME: Keep = {"name": True, "persistentVolumeClaim": keys("claimName")}
+_VOLUME |= {kind: {} for kind in ("ephemeral", *INLINE_DISKS)}
+_POD: Keep = {
     "spec": keys(
         "schedulerName nodeName nodeSelector affinity tolerations topologySpreadConstraints "
         "priority priorityClassName preemptionPolicy activeDeadlineSeconds overhead resources "
@@ -81,8 +95,7 @@ _POD = {
         "containers": _CONTAINER,
         "initContainers": _CONTAINER,
         "resourceClaims": keys("name"),
-        "volumes": {"name": True, "persistentVolumeClaim": keys("claimName")}
-        | {kind: {} for kind in ("ephemeral", *INLINE_DISKS)},
+        "volumes": _VOLUME,
     },
     "status": keys("phase reason startTime nominatedNodeName resize")
     | {
@@ -91,66 +104,49 @@ _POD = {
         "initContainerStatuses": _CONTAINER_STATUS,
     },
 }
-_TEMPLATE = {"spec": _POD["spec"]}
+_TEMPLATE: Keep = {"spec": _POD["spec"]}
 
 KINDS = (
     Kind(
         resources.NODES,
-        others.parse_node,
+        parse_node,
         {"spec": keys("taints unschedulable"), "status": keys("allocatable")},
     ),
-    Kind(resources.NAMESPACES, others.parse_namespace, {}),
+    Kind(resources.NAMESPACES, parse_namespace, {}),
     Kind(
         resources.CLAIMS,
-        others.parse_claim,
+        parse_claim,
         {"spec": keys("volumeName accessModes"), "status": keys("phase")},
     ),
-    Kind(
-        resources.VOLUMES,
-        others.parse_volume,
-        {"spec": {"nodeAffinity": True, "csi": keys("driver")}},
-    ),
-    Kind(
-        resources.CSI_NODES,
-        others.parse_attach_limits,
-        {"spec": {"drivers": keys("name allocatable")}},
-    ),
+    Kind(resources.VOLUMES, parse_volume, {"spec": {"nodeAffinity": True, "csi": keys("driver")}}),
+    Kind(resources.CSI_NODES, parse_attach_limits, {"spec": {"drivers": keys("name allocatable")}}),
     Kind(
         resources.DISRUPTION_BUDGETS,
-        others.parse_budget,
+        parse_budget,
         {"spec": keys("selector"), "status": keys("disruptionsAllowed")},
     ),
     Kind(
         resources.LEASES,
-        others.parse_offer,
+        parse_offer,
         {
             "metadata": _METADATA
             | {"managedFields": {"time": True, "fieldsV1": {"f:spec": keys("f:renewTime")}}},
             "spec": keys("holderIdentity leaseDurationSeconds renewTime"),
         },
     ),
-    Kind(
-        resources.QUEUES,
-        parse_queue,
-        {"spec": True, "status": keys("state")},
-        optional=True,
-    ),
-    Kind(
-        resources.PRIORITY_CLASSES,
-        gangs.parse_priority_class,
-        keys("value preemptionPolicy"),
-    ),
+    Kind(resources.QUEUES, parse_queue, {"spec": True, "status": keys("state")}, optional=True),
+    Kind(resources.PRIORITY_CLASSES, parse_priority_class, keys("value preemptionPolicy")),
     *(
         Kind(
             Resource(name, "batch/v1" if name == "Job" else "apps/v1", f"{name.lower()}s"),
-            gangs.parse_workload,
+            parse_workload,
             {},
         )
         for name in WORKLOADS
     ),
     Kind(
         resources.LEADER_WORKER_SETS,
-        gangs.parse_leader_worker_set,
+        parse_leader_worker_set,
         {
             "spec": {
                 "startupPolicy": True,
@@ -159,18 +155,8 @@ KINDS = (
         },
         optional=True,
     ),
-    Kind(
-        resources.POD_GROUPS,
-        gangs.parse_pod_group,
-        keys("spec"),
-        optional=True,
-    ),
-    Kind(
-        resources.HYPERNODES,
-        gangs.parse_hypernode,
-        keys("spec"),
-        optional=True,
-    ),
+    Kind(resources.POD_GROUPS, parse_pod_group, keys("spec"), optional=True),
+    Kind(resources.HYPERNODES, parse_hypernode, keys("spec"), optional=True),
     Kind(resources.PODS, parse_pod, _POD),
 )
 BY_NAME = {kind.name: kind for kind in KINDS}

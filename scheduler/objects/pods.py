@@ -1,9 +1,8 @@
 """Pods. One that cannot be read still becomes a Pod, with a problem to show on it."""
 
 import contextlib
-from typing import Any
 
-from kube.fields import Fields, timestamp
+from kube.fields import Fields, Json, condition, controller, timestamp
 from kube.requests import pod_requests
 from scheduler.core.model.amounts import whole
 from scheduler.core.model.copying import changed
@@ -35,18 +34,16 @@ INLINE_DISKS = (
 GROUP_FIELDS = ("workloadRef", "schedulingGroup")
 
 
-def scheduling_annotations(annotations: dict[str, Any]) -> dict[str, Any]:
+def scheduling_annotations(annotations: Json) -> Json:
     """Others may hold anything, such as a whole manifest with its secrets."""
     return {k: v for k, v in annotations.items() if str(k).startswith(_ANNOTATION_PREFIXES)}
 
 
-def parse_pod(raw: Any) -> Pod:
+def parse_pod(fields: Fields) -> Pod:
     """Raises ValueError only if not even its name, scheduler and node can be read."""
-    fields = Fields(raw)
     metadata, spec, status = fields.child("metadata"), fields.child("spec"), fields.child("status")
     node = spec.text("nodeName")
-    conditions = {each.text("type"): each for each in status.children("conditions")}
-    scheduled = conditions.get("PodScheduled", Fields(None))
+    scheduled = condition(status, "PodScheduled")
     pod = Pod(
         namespace=metadata.text("namespace") or "default",
         name=metadata.required_text("name"),
@@ -107,11 +104,6 @@ def _complete(pod: Pod, declared: dict[str, int], fields: Fields, started: float
         admission_error=reason if refused else "",
         problem=_not_for_now(spec),
     )
-
-
-def controller(metadata: Fields) -> Fields:
-    owners = metadata.children("ownerReferences")
-    return next((each for each in owners if each.flag("controller")), Fields(None))
 
 
 def _not_for_now(spec: Fields) -> Cause | None:

@@ -1,11 +1,9 @@
 """Queues. A bad one is read with its problem."""
 
-from typing import Any
-
 from pydantic import ValidationError
 
 from basics.respell import as_pairs, respell
-from kube.fields import Fields
+from kube.fields import Fields, condition
 from scheduler.config import describe, refusals
 from scheduler.core.model.objects import Broken
 from scheduler.core.settings.queue_tree import QueueObject, QueueStatus
@@ -16,8 +14,7 @@ _FIELDS = "parent weight guarantee deserved capability reclaimable priority affi
 _IGNORED = ("dequeueStrategy", "extendClusters", "type")
 
 
-def parse_queue(raw: Any) -> QueueObject:
-    queue = Fields(raw)
+def parse_queue(queue: Fields) -> QueueObject:
     metadata, shown = queue.child("metadata"), _status(queue)
     name = metadata.required_text("name")
     spec: Queue | Broken
@@ -50,11 +47,10 @@ def _spec(name: str, spec: Fields, *, closed: bool) -> Queue:
 
 
 def _status(queue: Fields) -> QueueStatus:
-    state = queue.child("status").text("state")
+    status = queue.child("status")
+    state = status.text("state")
     try:
-        status = queue.child("status")
-        conditions = {each.text("type"): each for each in status.children("conditions")}
-        ready = conditions.get("Ready", Fields(None))
+        ready = condition(status, "Ready")
         allocated = status.child("allocated").texts()
         return QueueStatus(state, ready.text("reason"), ready.text("message"), allocated)
     except ValueError:

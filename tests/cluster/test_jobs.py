@@ -17,17 +17,17 @@ from kube.client import connect
 from kube.errors import NoAnswerError
 from kube.resources import DEPLOYMENTS, LEASES, ObjectRef
 from kube.watch import Watch
+from scheduler.core.model.times import moment
 from scheduler.jobs.controllers import JobControllers
 from scheduler.jobs.cron import SLOT
-from scheduler.jobs.schema import dig, moment, stamp
 from scheduler.jobs.writes import RESOURCES
 from tests.support.chart import CHART, helm
 from tests.support.controlplane import MERGE_PATCH, ControlPlane, wait_until
 from tests.support.crds import CRDS, DEFINITIONS, create_custom, exists, install_crds, path_of
-from tests.support.jobs import cron_job, example, job, pod_status, task
+from tests.support.jobs import cron_job, example, job, pod_status, seconds, task
 from tests.support.livescheduler import Scheduler, render, scheduler_kubeconfig
 
-TEN = moment("2026-01-01T10:00:00Z")
+TEN = seconds("2026-01-01T10:00:00Z")
 
 # The scheduler as shipped, except that its job controllers read the time from a file.
 WITH_CLOCK = """
@@ -84,7 +84,7 @@ class Space:
     def create(self, manifest, *, last_run=None):
         made = self.plane.create(manifest, self.name)
         if last_run:
-            status = {"status": {"lastScheduleTime": stamp(last_run)}}
+            status = {"status": {"lastScheduleTime": moment(last_run)}}
             self.patch("CronJob", made["metadata"]["name"], status, "/status")
         return made
 
@@ -101,14 +101,17 @@ class Space:
         return self.all(kind)
 
     def status(self, kind, name, *keys):
-        return dig(self.all(kind).get(name), "status", *keys)
+        found = self.all(kind).get(name)
+        for key in ("status", *keys):
+            found = (found or {}).get(key)
+        return found
 
     def reach(self, name, value, key="phase"):
         wait_until(lambda: self.status("Job", name, "state", key) == value, f"{name}: {value}")
 
     def recorded(self, slot, name="c"):
         wait_until(
-            lambda: self.status("CronJob", name, "lastScheduleTime") == stamp(slot), stamp(slot)
+            lambda: self.status("CronJob", name, "lastScheduleTime") == moment(slot), moment(slot)
         )
 
     def report(self, phase, *names, **details):
@@ -289,7 +292,7 @@ def test_a_standby_writes_nothing_until_it_leads(space):
 
 def test_the_controllers_refuse_to_start_beside_volcanos(space, tmp_path):
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
-    held = {"holderIdentity": "vc", "renewTime": stamp(time.time()).replace("Z", ".000000Z")}
+    held = {"holderIdentity": "vc", "renewTime": moment(time.time()).replace("Z", ".000000Z")}
     space.create(lease | {"metadata": {"name": "vc-controller-manager"}, "spec": held})
     with pytest.raises(RunError, match=f"Lease {space.name}/vc-controller-manager"):
         space.controllers()
@@ -315,7 +318,7 @@ def test_the_controllers_refuse_to_start_beside_volcanos(space, tmp_path):
 def test_the_controllers_pause_if_volcanos_arrives_later(space, monkeypatch):
     monkeypatch.setattr("scheduler.jobs.controllers._GUARD_S", 0.2)
     controllers = space.controllers()
-    held = {"holderIdentity": "vc", "renewTime": stamp(time.time()).replace("Z", ".000000Z")}
+    held = {"holderIdentity": "vc", "renewTime": moment(time.time()).replace("Z", ".000000Z")}
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": held}
     space.create(lease | {"metadata": {"name": "vc-controller-manager"}})
     assert "Volcano's own controller" in wait_until(lambda: controllers.error, "the pause")
@@ -331,7 +334,7 @@ def test_one_job_per_slot_across_a_restart_a_new_leader_and_the_change_of_clocks
     clock = tmp_path / "clock"
 
     def at(text):
-        (tmp_path / "next").write_text(str(moment(f"2026-10-{text}:00Z")))
+        (tmp_path / "next").write_text(str(seconds(f"2026-10-{text}:00Z")))
         os.replace(tmp_path / "next", clock)
         return float(clock.read_text())
 
@@ -394,10 +397,10 @@ def test_a_slot_that_could_not_be_recorded_does_not_run_twice(space):
     first.stop()
     space.controllers()
     space.wait_for("Job", 0)
-    assert space.status("CronJob", "c", "lastSuccessfulTime") == stamp(TEN)
+    assert space.status("CronJob", "c", "lastSuccessfulTime") == moment(TEN)
     space.now += 300
     wait_until(lambda: len(slots) >= 2, "the next slot")
-    assert list(slots.values()) == [stamp(TEN), stamp(TEN + 300)]
+    assert list(slots.values()) == [moment(TEN), moment(TEN + 300)]
 
 
 def test_two_instances_that_both_believe_they_lead_make_one_job_per_slot(space):
@@ -409,11 +412,11 @@ def test_two_instances_that_both_believe_they_lead_make_one_job_per_slot(space):
         space.now += 300
         space.recorded(space.now)
     wait_until(lambda: len(slots) >= 5, "the watch to catch up")
-    assert list(slots.values()) == [stamp(TEN + 300 * n) for n in range(1, 6)]
+    assert list(slots.values()) == [moment(TEN + 300 * n) for n in range(1, 6)]
 
 
 def test_the_cron_job_example_waits_for_its_previous_run(space):
-    night = moment("2026-01-02T01:30:00Z")
+    night = seconds("2026-01-02T01:30:00Z")
     space.now = night
     space.create(example("cronjob"), last_run=night - 86400)
     space.controllers()

@@ -213,9 +213,11 @@ def test_the_agent_may_not_read_secrets(cluster):
     ids=["pod", "longest-name", "node"],
 )
 def test_events_reach_the_server(cluster, kind, namespace, name):
-    recorder = EventRecorder(connect(cluster.agent_kubeconfig), component="slackwater", host="n1")
-    about = {"kind": kind, "namespace": namespace, "name": name, "uid": "1234"}
-    recorder.record(**about, reason="Marked", message="离" * 2000, warning=True)
+    recorder = EventRecorder(
+        Api(connect(cluster.agent_kubeconfig)), component="slackwater", host="n1"
+    )
+    about = ObjectRef({"Pod": PODS, "Node": NODES}[kind], namespace, name)
+    recorder.record(about, "1234", "Marked", "离" * 2000, warning=True)
     recorder.close(30)
     assert recorder.error is None
     [event] = cluster.events_for(name)

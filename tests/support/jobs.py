@@ -2,14 +2,20 @@
 
 import copy
 import itertools
+from datetime import datetime
 from pathlib import Path
 
 import yaml
 
+from scheduler.core.model.times import moment
 from scheduler.jobs.job import decide
-from scheduler.jobs.schema import BATCH, stamp
+from scheduler.jobs.metadata import BATCH
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def seconds(text):
+    return datetime.fromisoformat(text).timestamp()
 
 
 def example(name):
@@ -34,7 +40,7 @@ def cron_job(schedule="*/5 * * * *", *, name="c", template=None, **spec):
 
 def stored(manifest, created_at=1000):
     raw = copy.deepcopy(manifest)
-    raw["metadata"] |= {"namespace": "ns", "uid": "u1", "creationTimestamp": stamp(created_at)}
+    raw["metadata"] |= {"namespace": "ns", "uid": "u1", "creationTimestamp": moment(created_at)}
     return raw
 
 
@@ -108,11 +114,11 @@ class Played:
         for pod in plan.create:
             metadata = pod["metadata"]
             assert metadata["name"] not in self.pods
-            metadata |= {"uid": f"p{next(self._uids)}", "creationTimestamp": stamp(self.now)}
+            metadata |= {"uid": f"p{next(self._uids)}", "creationTimestamp": moment(self.now)}
             self.pods[metadata["name"]] = pod
 
     def _delete(self, name):
         if self.lingering:
-            self.pods[name]["metadata"]["deletionTimestamp"] = stamp(self.now)
+            self.pods[name]["metadata"]["deletionTimestamp"] = moment(self.now)
         else:
             del self.pods[name]

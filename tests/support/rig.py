@@ -43,7 +43,9 @@ class Events(list):
 
     error = None
 
-    def record(self, **event):
+    def record(self, about, uid, reason, message, *, warning):
+        event = {"kind": about.resource.kind, "namespace": about.namespace, "name": about.name}
+        event |= {"uid": uid, "reason": reason, "message": message, "warning": warning}
         self.append(event)
 
 

@@ -1,9 +1,9 @@
 """This node's own object in the API server."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from kube.fields import Fields
+from kube.fields import Fields, Json
 from kube.resources import NODES
 from kube.watch import Watch
 from policies.api.view import NodeObject
@@ -60,7 +60,7 @@ class ApiNode(NodeSource):
         self._watch.stop()
 
 
-def parse_node(raw: dict[str, Any]) -> NodeObject:
+def parse_node(raw: Json) -> NodeObject:
     metadata, status = Fields(raw).child("metadata"), Fields(raw).child("status")
     return NodeObject(
         uid=metadata.text("uid"),

@@ -1,5 +1,6 @@
 """The kinds of value that settings hold: durations, quantities and percentages."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,12 +9,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 from pydantic.alias_generators import to_camel
 
+from kube.duration import parse_duration
 from kube.quantity import parse_quantity
 from scheduler.core.model.amounts import Amounts, whole
-
-_UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_PART = r"(\d+(?:\.\d+)?)\s*(min|[smhd])\s*"
-_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
 
 
 class Section(BaseModel):
@@ -28,15 +26,10 @@ def seconds(value: Any) -> Any:
         raise ValueError("expected a duration such as 90s, 30m or 14d")
     if not isinstance(value, str):
         return value
-    text = value.strip().lower()[:64]
-    if clock := _CLOCK.fullmatch(text):
-        return sum(
-            int(n or 0) * s for n, s in zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
-        )
-    if re.fullmatch(f"(?:{_PART})+", text):
-        return sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(_PART, text))
+    with contextlib.suppress(ValueError):
+        return float(value)
     try:
-        return float(text)
+        return parse_duration(value)
     except ValueError:
         raise ValueError("expected a duration such as 90s, 30m or 14d") from None
 

@@ -56,7 +56,7 @@ class GangBinder:
         self._attempts = {key: _Attempt(0, pods) for key, pods in unfinished.items()}
         self._checking: dict[str, set[str]] = {}  # Nodes changed meanwhile, by binding.
         self._deferred: set[str] = set()
-        self._stale: dict[Source, tuple[Any, float]] = {}  # And when to ask the server again.
+        self._stale: dict[Source, tuple[object, float]] = {}  # And when to ask the server again.
 
     def bind(self, bindings: list[Binding], now: float) -> None:
         """Those of one gang, or of one owner that is not known yet, are checked together."""
@@ -168,7 +168,7 @@ class GangBinder:
         self._dispatcher.bind(binding, now)
         first = binding.assignments[0][0]
         for note in gang.notes if (gang := self._cluster.gangs.of.get(first.key)) else ():
-            self._reporter.about_pod(first, "InvalidAnnotation", note, warning=True)
+            self._reporter.event(first, "InvalidAnnotation", note, warning=True)
 
     def _undo(self, key: str, attempt: _Attempt, pods: list[Pod], now: float) -> None:
         why = f"the rest of gang {key} could not be bound, so this pod gives back its room"
@@ -188,7 +188,7 @@ class GangBinder:
         def then(error: BaseException | None, now: float) -> None:
             for pod in evicted:
                 self._cache.evicting(pod, now + pod.grace_s)
-                self._reporter.about_pod(pod, "GangUndone", why, warning=True)
+                self._reporter.event(pod, "GangUndone", why, warning=True)
             log.warning("gang_undone", gang=key, evicted=len(evicted), of=len(pods))
             self._finished(key, "undoing the bind of", error, now)
 

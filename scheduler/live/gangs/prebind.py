@@ -1,7 +1,6 @@
 """What is asked of the API server before a gang's first bind. It blocks, so workers call it."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from kube.api import Api
 from kube.errors import ApiError
@@ -25,7 +24,7 @@ class PreBind:
         self._writes = writes
         self._rehearsers = ThreadPoolExecutor(_REHEARSERS, "rehearse")
 
-    def verify(self, source: Source, cached: Any, pod: Pod) -> None:
+    def verify(self, source: Source, cached: object, pod: Pod) -> None:
         """New pods can be seen before the change that raised their gang's minimum."""
         found = self._api.get(object_ref(*source))
         fresh = BY_NAME[source[0]].read(found.raw()) if found else None

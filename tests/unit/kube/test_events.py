@@ -1,6 +1,8 @@
 import pytest
 
+from kube.api import Api, FencedApi
 from kube.events import EventRecorder, Limits
+from kube.resources import PODS, ObjectRef
 from tests.support.controlplane import wait_until
 from tests.support.scripted import answer, failure
 
@@ -10,12 +12,11 @@ CREATED = answer({}, 201)
 
 def recorder_for(server, **limits):
     limits = Limits(first_retry_s=0.001, **limits)
-    return EventRecorder(server.client(), component="slackwater", host="node-1", limits=limits)
+    return EventRecorder(Api(server.client()), component="slackwater", host="node-1", limits=limits)
 
 
 def record(recorder, message="marked", namespace="jobs"):
-    about = {"kind": "Pod", "namespace": namespace, "name": "a", "uid": "u"}
-    recorder.record(**about, reason="Offline", message=message, warning=False)
+    recorder.record(ObjectRef(PODS, namespace, "a"), "u", "Offline", message, warning=False)
 
 
 def messages(server):
@@ -86,3 +87,13 @@ def test_closing_gives_up_when_its_time_is_over(serve):
     record(recorder)
     recorder.close(0.01)
     assert "time ran out" in recorder.error
+
+
+def test_a_deposed_leader_sends_no_events(serve):
+    server = serve(CREATED)
+    api = FencedApi(server.client(), lambda: False, handover_s=5)
+    recorder = EventRecorder(api, component="slackwater", host="node-1")
+    record(recorder)
+    recorder.close(30)
+    assert server.requests == []
+    assert "no longer the leader" in recorder.error

@@ -4,16 +4,16 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from scheduler.core.model.times import moment
 from scheduler.jobs.cron import SLOT, Run, decide, has_recorded
 from scheduler.jobs.schedule import parse_schedule
-from scheduler.jobs.schema import moment, stamp
-from tests.support.jobs import cron_job, job, stored, task
+from tests.support.jobs import cron_job, job, seconds, stored, task
 
-TEN = moment("2026-01-01T10:00:00Z")
+TEN = seconds("2026-01-01T10:00:00Z")
 
 
 def plan_for(manifest, runs=(), *, last=TEN, now=TEN + 17 * 60, zone=UTC):
-    raw = stored(manifest) | {"status": {"lastScheduleTime": stamp(last)}}
+    raw = stored(manifest) | {"status": {"lastScheduleTime": moment(last)}}
     return decide(raw, runs, now=now, zone=zone)
 
 
@@ -41,7 +41,7 @@ def test_only_the_latest_slot_runs_and_only_within_its_deadline(deadline_s, star
 @pytest.mark.parametrize(("missed", "warns"), [(100, False), (101, True), (10**7, True)])
 def test_very_many_missed_slots_are_reported(missed, warns):
     plan = plan_for(cron_job("* * * * *"), now=TEN + missed * 60 + 30)
-    assert plan.create["metadata"]["annotations"][SLOT] == stamp(TEN + missed * 60)
+    assert plan.create["metadata"]["annotations"][SLOT] == moment(TEN + missed * 60)
     assert reasons(plan) == ["TooManyMissedTimes"] * warns
 
 
@@ -55,7 +55,7 @@ def test_concurrency_policies_in_both_spellings(policy, suffix, creates, replace
     plan = plan_for(cron_job(concurrencyPolicy=policy + suffix), runs)
     assert (bool(plan.create), plan.replace) == (creates, runs[:replaces])
     assert [each["name"] for each in plan.status["active"]] == ["busy"]
-    assert plan.status["lastScheduleTime"] == stamp(TEN)
+    assert plan.status["lastScheduleTime"] == moment(TEN)
 
 
 def test_a_forbidden_run_starts_late():
@@ -70,7 +70,7 @@ def test_a_job_that_the_status_missed_is_recorded_and_neither_replaced_nor_expir
     plan = plan_for(cron_job(concurrencyPolicy="Replace"), [unrecorded])
     assert (plan.create, plan.replace) == (None, [])
     assert has_recorded({"status": plan.status}, unrecorded)
-    assert not has_recorded({"status": {"lastScheduleTime": stamp(TEN)}}, unrecorded)
+    assert not has_recorded({"status": {"lastScheduleTime": moment(TEN)}}, unrecorded)
 
 
 def test_a_clock_that_goes_back_repeats_no_slot():
@@ -105,7 +105,7 @@ def test_a_suspended_cron_job_starts_nothing_and_still_drops_its_oldest_jobs(lim
 )
 def test_zones(schedule, zone, slot, events):
     plan = plan_for(cron_job(schedule, timeZone=zone), zone=ZoneInfo("Asia/Tokyo"))
-    assert (stamp(plan.wake_at)[:13], reasons(plan)) == (slot, events)
+    assert (moment(plan.wake_at)[:13], reasons(plan)) == (slot, events)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_zones(schedule, zone, slot, events):
 )
 def test_schedules(text, slots):
     found = itertools.islice(parse_schedule(text, UTC, TEN).after(TEN), len(slots))
-    assert [stamp(slot)[8:16] for slot in found] == slots
+    assert [moment(slot)[8:16] for slot in found] == slots
 
 
 @pytest.mark.parametrize(
@@ -136,12 +136,12 @@ def test_schedules(text, slots):
 )
 def test_each_slot_runs_once_when_the_clocks_change(text, start, hours, slots):
     manifest = cron_job(text, timeZone="Europe/Berlin")
-    last = begin = int(moment(f"2026-{start}:00:00Z"))
+    last = begin = int(seconds(f"2026-{start}:00:00Z"))
     created = []
     for now in range(begin, begin + hours * 3600, 1200):
         if made := plan_for(manifest, last=last, now=now).create:
-            last = moment(made["metadata"]["annotations"][SLOT])
-            created.append(stamp(last)[8:16])
+            last = seconds(made["metadata"]["annotations"][SLOT])
+            created.append(moment(last)[8:16])
     assert created == slots
 
 

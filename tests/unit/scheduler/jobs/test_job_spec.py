@@ -5,7 +5,7 @@ import pytest
 
 from scheduler.jobs import cron
 from scheduler.jobs.job import decide
-from scheduler.jobs.spec import names_us
+from scheduler.jobs.sync import is_ours
 from tests.support.jobs import Played, example, job, stored, task
 
 
@@ -76,9 +76,9 @@ def test_volumes_are_mounted_and_a_claim_outlasts_the_run():
     [("slackwater", None, True), (None, "slackwater", True), ("volcano", "slackwater", False)],
 )
 def test_a_job_is_ours_only_if_it_names_us(of_job, of_pod, ours):
-    spec = job(task(pod={"schedulerName": of_pod}), schedulerName=of_job)["spec"]
-    assert names_us(spec, ["slackwater"]) is ours
-    assert not names_us(job(schedulerName=None)["spec"], ["slackwater"])
+    manifest = job(task(pod={"schedulerName": of_pod}), schedulerName=of_job)
+    assert is_ours("Job", manifest, ["slackwater"]) is ours
+    assert not is_ours("Job", job(schedulerName=None), ["slackwater"])
 
 
 def policy(**fields):

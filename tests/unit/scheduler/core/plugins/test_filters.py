@@ -1,5 +1,6 @@
 import pytest
 
+from kube.fields import Fields
 from scheduler.objects.pods import parse_pod
 from tests.support.scheduling import (
     BATCH_CPU,
@@ -42,12 +43,13 @@ def test_effective_request(resource, unit, pod_level, expected):
         overhead={resource: f"100{unit}"},
         resources={"requests": {resource: f"{pod_level}{unit}"}} if pod_level else None,
     )
-    assert parse_pod(manifest).declared == {resource: expected}
+    assert parse_pod(Fields(manifest)).declared == {resource: expected}
 
 
 @pytest.mark.parametrize(("text", "millicores"), [("4000", 4000), ("4", 4), ("4000m", 4)])
 def test_batch_cpu_is_a_plain_number_of_millicores(text, millicores):
-    assert parse_pod(pod("job", None, more={BATCH_CPU: text})).declared == {BATCH_CPU: millicores}
+    manifest = pod("job", None, more={BATCH_CPU: text})
+    assert parse_pod(Fields(manifest)).declared == {BATCH_CPU: millicores}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,78 @@
+"""PodGroups. A bad one is read with its problem."""
+
+import re
+
+from kube.fields import Fields, object_key
+from scheduler.core.model.amounts import Amounts, whole
+from scheduler.core.model.gangs import (
+    Gang,
+    GroupStatus,
+    NetworkTopology,
+    PodGroup,
+)
+from scheduler.core.model.objects import Cause
+
+OUR_MARK = "slackwater"  # The transitionID of the conditions that we write.
+
+_GROUP_FIELDS = "minMember minTaskMember minResources queue priorityClassName networkTopology"
+_QUOTA_NAME = re.compile(r"count/.*|limits\..*|requests\..*")
+
+
+def parse_pod_group(group: Fields) -> PodGroup:
+    key = object_key(group.raw(), default_namespace="default") or ""
+    try:
+        spec = _gang(key, group.child("spec"))
+    except ValueError as error:
+        cause = Cause("InvalidPodGroup", f"PodGroup {key}: {error}", "correct the PodGroup")
+        spec = Gang(key, ("PodGroup", key), problem=cause)
+    uid = group.child("metadata").text("uid")
+    try:
+        status = group.child("status")
+        ours = [c for c in status.children("conditions") if c.text("transitionID") == OUR_MARK]
+        why = next((c for c in ours if c.text("type") == "Unschedulable"), Fields(None))
+        counts = [status.integer(name, default=0) for name in ("running", "succeeded", "failed")]
+        shown = GroupStatus._make(
+            (status.text("phase"), *counts, why.text("reason"), why.text("message"))
+        )
+    except ValueError:
+        return PodGroup(uid, spec)
+    return PodGroup(uid, spec, shown, bool(ours))
+
+
+def _gang(key: str, spec: Fields) -> Gang:
+    spec.only(_GROUP_FIELDS)
+    tasks, resources = spec.child("minTaskMember"), spec.child("minResources")
+    network_topology, notes = _network_topology(spec.child("networkTopology"))
+    return Gang(
+        key,
+        ("PodGroup", key),
+        min_member=spec.count("minMember"),
+        min_task_member={str(task): tasks.count(task) for task in tasks.raw()},
+        min_resources=_resources(resources),
+        queue=spec.text("queue").strip(),
+        priority_class=spec.text("priorityClassName").strip(),
+        network_topology=network_topology,
+        notes=notes,
+    )
+
+
+def _resources(given: Fields) -> Amounts:
+    # Volcano's controllers repeat each amount under the names that a ResourceQuota uses.
+    amounts = given.quantities().items()
+    return {name: whole(name, n) for name, n in amounts if n and not _QUOTA_NAME.fullmatch(name)}
+
+
+def _network_topology(topology: Fields) -> tuple[NetworkTopology | None, tuple[str, ...]]:
+    if not topology.raw():
+        return None, ()
+    topology.only("mode highestTierAllowed highestTierName")
+    mode, name = topology.text("mode").strip().lower() or "hard", topology.text("highestTierName")
+    if mode not in ("hard", "soft"):
+        raise topology.bad("mode", f"{mode[:40]!r} is neither hard nor soft")
+    tier = topology.count("highestTierAllowed") if topology.text("highestTierAllowed") else None
+    if name and tier is not None:
+        raise topology.bad("highestTierName", "give this or highestTierAllowed, not both")
+    if mode == "hard" and tier is None and not name:
+        note = "without networkTopology.highestTierAllowed, hard mode sets no limit"
+        return NetworkTopology(), (note,)
+    return NetworkTopology(tier, name[:253]) if mode == "hard" else NetworkTopology(), ()
