@@ -21,10 +21,12 @@ class Api:
         self._client = client
         self._timeout_s = timeout_s
 
-    def get(self, ref: ObjectRef) -> Fields | None:
-        """None if there is no such object."""
+    def get(self, ref: ObjectRef, *, uid: str = "") -> Fields | None:
+        """None if there is no such object, or if a namesake has taken the place of `uid`."""
         with contextlib.suppress(NotFoundError):
-            return Fields(self._client.request("GET", ref.path(), timeout_s=self._timeout_s))
+            found = Fields(self._client.request("GET", ref.path(), timeout_s=self._timeout_s))
+            if not uid or found.child("metadata").text("uid") == uid:
+                return found
         return None
 
     def list(

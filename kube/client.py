@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -20,6 +21,8 @@ Query = Mapping[str, str | int]
 
 _CONNECT_TIMEOUT_S = 10.0
 _MAX_LINE_BYTES = 16 << 20  # etcd holds objects of 1.5 MiB by default.
+_REUSE_S = 60.0  # The kubelet replaces a token minutes before it expires.
+_PLUGIN_REUSE_S = 600.0  # Plugins are slow. A token that expires sooner is renewed on its 401.
 _NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 
 
@@ -66,10 +69,6 @@ class Client:
         """Start a watch. It fails once the server has been silent for `timeout_s`."""
         response = self._open("GET", path, {**query, "watch": "true"}, None, timeout_s)
         return Stream(response, self.server)
-
-    def close(self) -> None:
-        """Drop idle connections. The client stays usable."""
-        self._pool.clear()
 
     def _open(
         self,
@@ -119,7 +118,8 @@ class Client:
 
     def _current(self, *, reload: bool) -> tuple[str, urllib3.PoolManager]:
         with self._lock:
-            if reload or self._clock() - self._loaded_at >= self._credentials.reuse_s:
+            reuse_s = _PLUGIN_REUSE_S if self._credentials.from_plugin else _REUSE_S
+            if reload or self._clock() - self._loaded_at >= reuse_s:
                 self._loaded_at = self._clock()
                 # The file may be halfway through its replacement; what we hold may still work.
                 with contextlib.suppress(InputError):
@@ -129,7 +129,7 @@ class Client:
     def _adopt(self, fresh: Credentials) -> None:
         if fresh.server != self.server:
             return  # Another cluster's secrets are not for this server.
-        if (fresh.tls, fresh.proxy) != (self._credentials.tls, self._credentials.proxy):
+        if replace(fresh, token="") != replace(self._credentials, token=""):
             self._pool = open_pool(fresh)
         self._credentials = fresh
 

@@ -7,49 +7,38 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from basics.textfile import InputError, read_text
+from kube.fields import Json
 from kube.namespace import SERVICE_ACCOUNT_DIR
 
 _LIMIT_BYTES = 4 << 20
-_PLUGIN_REUSE_S = 600.0  # Plugins are slow. A token that expires sooner is renewed on its 401.
-_REUSE_S = 60.0  # The kubelet replaces a token minutes before it expires.
 _CHILD = "import sys; sys.path[:] = {!r}; from kube.kubeconfig import main; main({})"
 
 
 @dataclass(frozen=True)
-class Tls:
-    """Certificates and key in PEM. With no `authority`, the system's are trusted."""
+class Credentials:
+    """Certificates and key are in PEM. With no `authority`, the system's are trusted."""
 
+    server: str
+    source: str  # Names where these came from, in errors.
+    token: str = field(default="", repr=False)
     authority: str = ""
     certificate: str = ""
     key: str = field(default="", repr=False)
     server_name: str = ""
     verify: bool = True
-
-
-@dataclass(frozen=True)
-class Credentials:
-    server: str
-    source: str  # Names where these came from, in errors.
-    token: str = field(default="", repr=False)
-    tls: Tls = Tls()
     proxy: str = field(default="", repr=False)
-    reuse_s: float = _REUSE_S
-
-
-@dataclass
-class Context:
-    """A kubeconfig's context, resolved. Secrets go by its keys, such as `client-key`."""
-
-    name: str
-    server: str
-    server_name: str
-    verify: bool
-    proxy: str = field(repr=False)
     from_plugin: bool = False
-    values: dict[str, str] = field(default_factory=dict, repr=False)
-    files: dict[str, str] = field(default_factory=dict)
+
+
+class Resolved(NamedTuple):
+    """What a kubeconfig's context gives for each field of Credentials: a value, or a file."""
+
+    context: str
+    values: Json
+    files: dict[str, str]
 
 
 def find_credentials(kubeconfig: Path | None) -> Callable[[], Credentials]:
@@ -73,8 +62,8 @@ def _in_cluster() -> Credentials:
     host = os.environ["KUBERNETES_SERVICE_HOST"]
     port = os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
     try:
-        token = _read(SERVICE_ACCOUNT_DIR / "token")
-        authority = _read(SERVICE_ACCOUNT_DIR / "ca.crt")
+        token = read_secret(SERVICE_ACCOUNT_DIR / "token")
+        authority = read_secret(SERVICE_ACCOUNT_DIR / "ca.crt")
     except InputError as error:
         raise InputError(
             f"{error}; set automountServiceAccountToken: true on this pod, or pass --kubeconfig"
@@ -83,11 +72,11 @@ def _in_cluster() -> Credentials:
         server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
         source=str(SERVICE_ACCOUNT_DIR),
         token=token,
-        tls=Tls(authority=authority),
+        authority=authority,
     )
 
 
-def _read(path: Path) -> str:
+def read_secret(path: Path) -> str:
     if text := read_text(path, limit_bytes=_LIMIT_BYTES).strip():
         return text
     raise InputError(f"{path}: empty")
@@ -99,39 +88,22 @@ class _Kubeconfig:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
         self._source = os.pathsep.join(map(str, paths))
-        self._resolved: tuple[dict[str, str], Context] | None = None
+        self._last: tuple[dict[str, str], Resolved] = {}, Resolved("", {}, {})
 
     def load(self) -> Credentials:
-        texts = {str(path): _read(path) for path in self._paths}
-        before, context = self._resolved or (None, None)
-        if context is None or context.from_plugin or texts != before:
-            # The name stays: `kubectl config use-context` must not move a running agent.
-            context = self._resolve(texts, context.name if context else "")
-            self._resolved = texts, context
-        secrets = dict(context.values)
-        for key, path in context.files.items():
-            try:
-                secrets[key] = _read(Path(path))
-            except InputError as error:
-                raise InputError(f"{self._source}: {key}: {error}") from error
-        certificate, key = secrets.get("client-certificate", ""), secrets.get("client-key", "")
-        if bool(certificate) != bool(key):
-            missing = "client-key" if certificate else "client-certificate"
-            raise InputError(f"{self._source}: {missing}: missing")
-        authority = secrets.get("certificate-authority", "")
-        return Credentials(
-            server=context.server,
-            source=self._source,
-            token=secrets.get("tokenFile") or secrets.get("token", ""),
-            tls=Tls(authority, certificate, key, context.server_name, context.verify),
-            proxy=context.proxy,
-            reuse_s=_PLUGIN_REUSE_S if context.from_plugin else _REUSE_S,
-        )
+        texts = {str(path): read_secret(path) for path in self._paths}
+        before, found = self._last
+        if texts != before or found.values["from_plugin"]:
+            # The context stays: `kubectl config use-context` must not move a running agent.
+            found = self._resolve(texts, found.context)
+            self._last = texts, found
+        rotating: Json = {name: read_secret(Path(path)) for name, path in found.files.items()}
+        return Credentials(source=self._source, **found.values | rotating)
 
-    def _resolve(self, texts: dict[str, str], name: str) -> Context:
+    def _resolve(self, texts: dict[str, str], context: str) -> Resolved:
         # Not through the standard streams, on which a plugin may have to ask its user to log in.
         with open(os.memfd_create("kubeconfig"), "r+", encoding="utf-8") as file:
-            json.dump([texts, name], file)
+            json.dump([texts, context], file)
             file.seek(0)
             command = [sys.executable, "-I", "-c", _CHILD.format(sys.path, file.fileno())]
             try:
@@ -140,6 +112,6 @@ class _Kubeconfig:
                 raise InputError(f"{self._source}: the process that reads it failed") from error
             file.seek(0)
             answer = json.load(file)
-        if "error" in answer:
-            raise InputError(answer["error"])
-        return Context(**answer)
+        if isinstance(answer, str):
+            raise InputError(answer)
+        return Resolved(*answer)

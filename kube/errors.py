@@ -9,6 +9,10 @@ _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete
 _MAX_DETAIL = 500
 
 
+class StaleError(Exception):
+    """A decision rests on an object that has changed since. No fault: decide again."""
+
+
 class ApiError(Exception):
     """Tell failures apart by the subclasses. `status` is the HTTP status, if there was one."""
 

@@ -4,8 +4,8 @@ import contextlib
 import os
 import threading
 import time
-from collections import deque
 from dataclasses import dataclass
+from queue import SimpleQueue
 
 from kube import errors
 from kube.api import Api
@@ -41,8 +41,8 @@ class EventRecorder:
         self._component = component
         self._host = host
         self._limits = limits
-        self._queue: deque[Json] = deque()
-        self._changed = threading.Condition()
+        self._queue: SimpleQueue[Json | None] = SimpleQueue()  # None ends it.
+        self._given_up = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="events", daemon=True)
         self._thread.start()
@@ -77,37 +77,28 @@ class EventRecorder:
             "lastTimestamp": now,
             "count": 1,
         }
-        with self._changed:
-            if len(self._queue) >= self._limits.queued:
-                self.error = self.error or "events come faster than they can be sent; some are lost"
-            elif not self._closing.is_set():
-                self._queue.append(event)
-                self._changed.notify()
+        if self._queue.qsize() >= self._limits.queued:
+            self.error = self.error or "events come faster than they can be sent; some are lost"
+        else:
+            self._queue.put(event)
 
     def close(self, timeout_s: float) -> None:
         """Send what is queued, without pauses, and give up on what `timeout_s` leaves."""
-        with self._changed:
-            self._closing.set()
-            self._changed.notify()
+        self._queue.put(None)
+        self._closing.set()
         self._thread.join(timeout_s)
-        with self._changed:
-            if self._thread.is_alive():
-                self.error = self.error or "time ran out before all events were sent"
-            self._queue.clear()
+        if self._thread.is_alive():
+            self._given_up = True
+            self.error = self.error or "time ran out before all events were sent"
 
     def _run(self) -> None:
         interval_s = 1 / self._limits.per_second
         due = float("-inf")  # Each event moves this on by one interval; it may lag by a burst.
-        while event := self._next():
+        while (event := self._queue.get()) and not self._given_up:
             now = time.monotonic()
             due = max(due, now - self._limits.burst * interval_s) + interval_s
             self._closing.wait(max(due - now, 0))
             self._send(event)
-
-    def _next(self) -> Json | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._queue or self._closing.is_set())
-            return self._queue.popleft() if self._queue else None
 
     def _send(self, event: Json) -> None:
         for attempt in range(1, self._limits.attempts + 1):

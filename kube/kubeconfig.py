@@ -6,7 +6,6 @@ Importing that package costs 22 MiB for good, so only a child of `kube.credentia
 import binascii
 import json
 import logging
-from dataclasses import asdict
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,21 +16,24 @@ from kubernetes.config.kube_config import ConfigNode, KubeConfigLoader
 
 from basics.textfile import InputError
 from basics.yamltext import parse_yaml
-from kube.credentials import Context
+from kube.credentials import Resolved, read_secret
 from kube.fields import BadField, Fields
+
+_PEM_FILES = {"authority": "ssl_ca_cert", "certificate": "cert_file", "key": "key_file"}
 
 
 def main(channel: int) -> None:
-    """Replace the question in this open file with its answer."""
+    """Replace the question in this open file with its answer, or with the text of an error."""
     with open(channel, "r+", encoding="utf-8") as file:
         texts, name = json.load(file)
+        answer: Resolved | str
         try:
             files = {Path(path): _parse(text, path) for path, text in texts.items()}
-            answer = asdict(_resolve(files, name))
+            answer = _resolve(files, name)
         except InputError as error:
-            answer = {"error": str(error)}
+            answer = str(error)
         except (ConfigException, ValueError, TypeError, OSError) as error:
-            answer = {"error": f"{':'.join(texts)}: {error}"}
+            answer = f"{':'.join(texts)}: {error}"
         file.seek(0)
         json.dump(answer, file)
         file.truncate()
@@ -44,7 +46,7 @@ def _parse(text: str, source: str) -> Fields:
     return Fields(documents[0])
 
 
-def _resolve(files: dict[Path, Fields], name: str) -> Context:
+def _resolve(files: dict[Path, Fields], name: str) -> Resolved:
     config: dict[str, list[ConfigNode]] = {}
 
     def take(kind: str, name: str) -> tuple[Fields, Path]:
@@ -71,48 +73,48 @@ def _resolve(files: dict[Path, Fields], name: str) -> Context:
         if user.raw().get(key):
             raise user.bad(key, "not supported; use a token, a client certificate or exec")
     server = cluster.required_text("server").rstrip("/")
-    context = Context(
-        name,
-        server=server if "://" in server else f"https://{server}",
+    cluster.raw()["server"] = server if "://" in server else f"https://{server}"
+    found = Resolved(name, {}, {})
+    if token_file := user.text("tokenFile"):  # It rotates, and the package would read it once.
+        try:
+            read_secret(home.parent / token_file)
+        except InputError as error:
+            raise user.bad("tokenFile", str(error)) from error
+        found.files["token"] = str(home.parent / token_file)
+        for key in ("tokenFile", "token", "exec"):
+            user.raw().pop(key, None)
+    found.values.update(
+        server=cluster.text("server"),
         server_name=cluster.text("tls-server-name"),
         verify=not cluster.flag("insecure-skip-tls-verify"),
         proxy=cluster.text("proxy-url"),
+        from_plugin=user.has("exec") and not user.has("token"),
     )
-    cluster.raw()["server"] = context.server  # Certificates are loaded only for https://.
-    if token_file := user.text("tokenFile"):  # It rotates, and the package would read it once.
-        context.files["tokenFile"] = str(home.parent / token_file)
-        for key in ("tokenFile", "token", "exec"):
-            user.raw().pop(key, None)
-    context.from_plugin = bool(user.child("exec").raw()) and not user.text("token")
-    _load_secrets(context, config)
-    return context
+    # The package puts keys in files, so those go to memory.
+    with TemporaryDirectory(dir="/dev/shm") as scratch:
+        loader = KubeConfigLoader(config, name, config_base_path=None, temp_file_path=scratch)
+        _load_secrets(loader, scratch, found)
+    return found
 
 
-def _load_secrets(context: Context, config: dict[str, list[ConfigNode]]) -> None:
+def _load_secrets(loader: KubeConfigLoader, scratch: str, found: Resolved) -> None:
     # The package only logs a plugin's failure, and then goes on with no credentials.
     logging.getLogger().addHandler(failures := BufferingHandler(100))
-    found = SimpleNamespace(api_key={}, ssl_ca_cert=None, cert_file=None, key_file=None)
-    # It puts keys in files, so those go to memory.
-    with TemporaryDirectory(dir="/dev/shm") as scratch:
-        loader = KubeConfigLoader(
-            config, context.name, config_base_path=None, temp_file_path=scratch
-        )
-        try:
-            loader.load_and_set(found)
-        except binascii.Error as error:
-            raise BadField("a certificate's or key's -data is not base64-encoded PEM") from error
-        for record in failures.buffer:
-            raise BadField(f"exec: the credential plugin failed: {record.getMessage()}")
-        for key, path in (
-            ("certificate-authority", found.ssl_ca_cert),
-            ("client-certificate", found.cert_file),
-            ("client-key", found.key_file),
-        ):
-            if path and not path.startswith(scratch):
-                context.files[key] = path
-            elif path:
-                context.values[key] = Path(path).read_text("ascii", "ignore")
-                if not context.values[key]:
-                    raise BadField(f"{key}-data: not base64-encoded PEM")
-    for header in found.api_key.values():
-        context.values["token"] = header.removeprefix("Bearer ").strip()
+    try:
+        loader.load_and_set(loaded := SimpleNamespace(api_key={}))
+    except binascii.Error as error:
+        raise BadField("a certificate's or key's data is not base64-encoded PEM") from error
+    for record in failures.buffer:
+        raise BadField(f"exec: the credential plugin failed: {record.getMessage()}")
+    for header in loaded.api_key.values():
+        found.values["token"] = header.removeprefix("Bearer ").strip()
+    paths = {name: getattr(loaded, each, None) for name, each in _PEM_FILES.items()}
+    if bool(paths["certificate"]) != bool(paths["key"]):
+        raise BadField(f"client-{'certificate' if paths['key'] else 'key'}: missing")
+    for name, path in paths.items():
+        if path and not path.startswith(scratch):
+            found.files[name] = path
+        elif path:
+            found.values[name] = Path(path).read_text("ascii", "ignore")
+            if not found.values[name]:
+                raise BadField(f"the {name}'s data is not base64-encoded PEM")

@@ -6,17 +6,17 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from kube.fields import BadField, Fields, object_key, timestamp
-from kube.requests import container_requests, is_sidecar, pod_requests
+from kube.requests import container_requests, container_statuses, is_sidecar, pod_requests
 
 Role = Literal["init", "sidecar", "regular", "ephemeral"]
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _DEFAULT_GRACE_S = 30
-_CONTAINER_LISTS: tuple[tuple[str, str, Role], ...] = (
-    ("initContainers", "initContainerStatuses", "init"),
-    ("containers", "containerStatuses", "regular"),
-    ("ephemeralContainers", "ephemeralContainerStatuses", "ephemeral"),
-)
+_ROLES: dict[str, Role] = {
+    "initContainers": "init",
+    "containers": "regular",
+    "ephemeralContainers": "ephemeral",
+}
 
 
 class BadPod(ValueError):  # noqa: N818
@@ -67,7 +67,7 @@ class PodSet:
 def parse_pod(raw: Any) -> Pod:
     """Read one pod as the API server or kubectl prints it. Unknown fields are ignored."""
     try:
-        return _pod(Fields(raw))
+        return read_pod(Fields(raw))
     except BadField as error:
         raise BadPod(f"pod {pod_key(raw) or '(unnamed)'}: {error}") from error
 
@@ -77,7 +77,8 @@ def pod_key(raw: Any) -> str | None:
     return object_key(raw, default_namespace="default")
 
 
-def _pod(pod: Fields) -> Pod:
+def read_pod(pod: Fields) -> Pod:
+    """Raises BadField."""
     metadata, spec, status = pod.child("metadata"), pod.child("spec"), pod.child("status")
     annotations = metadata.child("annotations").texts()
     annotations.pop(_LAST_APPLIED, None)
@@ -104,16 +105,17 @@ def _pod(pod: Fields) -> Pod:
 
 
 def _containers(spec: Fields, status: Fields) -> Iterator[Container]:
-    for spec_key, status_key, role in _CONTAINER_LISTS:
-        ids = {each.text("name"): each.text("containerID") for each in status.children(status_key)}
-        for container in spec.children(spec_key):
+    for key, role in _ROLES.items():
+        statuses = container_statuses(status, key)
+        for container in spec.children(key):
             name = container.required_text("name")
-            runtime, _, container_id = ids.get(name, "").rpartition("://")
+            address = statuses[name].text("containerID") if name in statuses else ""
+            runtime, _, container_id = address.rpartition("://")
             yield Container(
                 name=name,
                 role="sidecar" if role == "init" and is_sidecar(container) else role,
                 runtime=runtime.lower() or None,
                 id=container_id or None,
                 requests=container_requests(container),
-                limits=container.child("resources").child("limits").quantities(),
+                limits=container.child("resources", "limits").quantities(),
             )

@@ -8,10 +8,10 @@ from kube.fields import Fields, condition
 
 Requests = dict[str, Fraction]
 
-_CONTAINER_LISTS = (
-    ("initContainers", "initContainerStatuses"),
-    ("containers", "containerStatuses"),
-)
+
+def container_statuses(status: Fields, key: str) -> dict[str, Fields]:
+    """By name, for the containers that the spec lists under `key`."""
+    return {each.text("name"): each for each in status.children(f"{key[:-1]}Statuses")}
 
 
 def is_sidecar(init_container: Fields) -> bool:
@@ -28,10 +28,8 @@ def pod_requests(spec: Fields, status: Fields | None = None) -> Requests:
     """With `status`, a resize that is under way counts too. Raises BadField."""
     running: Requests = {}
     peak: Requests = {}
-    for key, status_key in _CONTAINER_LISTS:
-        statuses = (
-            {each.text("name"): each for each in status.children(status_key)} if status else {}
-        )
+    for key in ("initContainers", "containers"):
+        statuses = container_statuses(status, key) if status else {}
         for container in spec.children(key):
             requests = container_requests(container)
             if status and (found := statuses.get(container.text("name"))):
@@ -54,15 +52,15 @@ def _is_infeasible(status: Fields) -> bool:
 
 def _resized(container: Fields, status: Fields, *, infeasible: bool) -> Requests:
     """The largest of what is allocated, in force and, unless it never will be, asked for."""
-    in_force = status.child("resources").child("requests").quantities()
+    in_force = status.child("resources", "requests").quantities()
     granted = _merge(status.child("allocatedResources").quantities(), in_force, max)
-    asked = container.child("resources").child("requests").quantities()
+    asked = container.child("resources", "requests").quantities()
     return granted if infeasible else _merge(asked, granted, max)
 
 
 def _pod_level(spec: Fields, key: str) -> Requests:
     """Kubernetes takes only these resources for a whole pod."""
-    amounts = spec.child("resources").child(key).quantities().items()
+    amounts = spec.child("resources", key).quantities().items()
     return {k: v for k, v in amounts if k in ("cpu", "memory") or k.startswith("hugepages-")}
 
 

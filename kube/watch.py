@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -238,9 +238,9 @@ class Watch(Generic[T]):
             )
         version = item.child("metadata").required_text("resourceVersion")
         if kind in ("ADDED", "MODIFIED"):
-            self._store(_key(item), self._entry(item))
+            self._update({_key(item): self._entry(item)})
         elif kind == "DELETED":
-            self._remove(_key(item))
+            self._update({}, gone=[_key(item)])
         self._version = version
 
     def _entry(self, item: Fields) -> T | _Rejected:
@@ -250,36 +250,24 @@ class Watch(Generic[T]):
             return _Rejected(str(error))
 
     def _replace(self, entries: dict[str, T | _Rejected]) -> None:
-        if entries != self._entries:
-            old = self._entries or {}
+        self._update(entries, gone=(self._entries or {}).keys() - entries.keys())
+
+    def _update(self, fresh: dict[str, T | _Rejected], gone: Collection[str] = ()) -> None:
+        entries = self._entries or {}
+        fresh = {
+            key: new for key, new in fresh.items() if key not in entries or entries[key] != new
+        }
+        gone = [key for key in gone if key in entries]
+        if fresh or gone or not self.listed:
             with self._lock:
-                for key in old | entries:
-                    if old.get(key) != entries.get(key):
-                        self._note(key)
+                if self._before is not None:
+                    for key in (*fresh, *gone):
+                        self._before.setdefault(key, self._item(key))
+                entries.update(fresh)
+                for key in gone:
+                    del entries[key]
                 self._entries, self._snapshot = entries, None
             self._notify()
-
-    def _store(self, key: str, entry: T | _Rejected) -> None:
-        assert self._entries is not None
-        if key not in self._entries or self._entries[key] != entry:
-            with self._lock:
-                self._note(key)
-                self._entries[key] = entry
-            self._notify()
-
-    def _remove(self, key: str) -> None:
-        assert self._entries is not None
-        if key in self._entries:
-            with self._lock:
-                self._note(key)
-                del self._entries[key]
-            self._notify()
-
-    def _note(self, key: str) -> None:
-        """Call it with the lock, just before the object changes."""
-        self._snapshot = None
-        if self._before is not None:
-            self._before.setdefault(key, self._item(key))
 
     def _recovered(self) -> None:
         self._failures, self._expired = 0, False

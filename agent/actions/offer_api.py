@@ -89,11 +89,7 @@ class OfferApi:
 
     def leased_names(self) -> list[str]:
         lease = self._api.get(self._lease)
-        text = (
-            lease.child("metadata").child("annotations").text(offer_lease.RESOURCES)
-            if lease
-            else ""
-        )
+        text = lease.child("metadata", "annotations").text(offer_lease.RESOURCES) if lease else ""
         return list(filter(is_resource_name, text.split(",")))
 
     def bound_pods(self) -> list[Pod]:

@@ -14,7 +14,7 @@ from basics.errors import RunError
 from kube.api import FencedApi
 from kube.backoff import backoff_s
 from kube.client import Client
-from kube.errors import ApiError, NotLeaderError
+from kube.errors import ApiError, NotLeaderError, StaleError
 from kube.events import EventRecorder
 from kube.fields import Fields, Json
 from kube.resources import ObjectRef
@@ -24,7 +24,7 @@ from scheduler.jobs.job import Event
 from scheduler.jobs.members import parse_member
 from scheduler.jobs.metadata import owner
 from scheduler.jobs.sync import Sync, SyncState, is_ours
-from scheduler.jobs.writes import RESOURCES, StaleError, ref_of, volcano_controller
+from scheduler.jobs.writes import RESOURCES, ref_of, volcano_controller
 
 log = structlog.get_logger()
 
@@ -217,8 +217,8 @@ class JobControllers:
         if found is None or self._watched(key.kind, raw := found.raw()).key != key:
             return None
         if key.kind == "Job":
-            return self._sync.job(raw, state)
-        return self._sync.cron_job(raw, state, runs)
+            return self._sync.sync_job(raw, state)
+        return self._sync.sync_cron_job(raw, state, runs)
 
     def _watched(self, kind: str, raw: Json) -> _Watched:
         metadata = raw["metadata"]

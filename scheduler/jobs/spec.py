@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from kube.fields import BadField, Fields, Json
-from kube.pods import BadPod, parse_pod
+from kube.pods import read_pod
 from kube.requests import Requests, pod_requests
 from scheduler.jobs import validation
 from scheduler.jobs.lifecycle import Policies
@@ -26,11 +26,10 @@ class PodTemplate(Model):
     metadata: _PodMetadata = Field(default_factory=_PodMetadata)
     spec: Json
 
-    @field_validator("spec")
-    @classmethod
-    def _check(cls, given: Json) -> Json:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         """The parts that we add to. The API server checks the rest when it is given the pod."""
-        spec = Fields(given)
+        spec = Fields(self.spec, "spec")
         if not spec.children("containers"):
             raise spec.bad("containers", "missing")
         for key in ("hostname", "subdomain"):
@@ -40,11 +39,8 @@ class PodTemplate(Model):
             for key in ("env", "ports", "volumeMounts"):
                 if not all(item.raw() for item in container.children(key)):
                     raise container.bad(key, "one of its items is empty")
-        try:
-            parse_pod({"metadata": {"name": "-", "uid": "-"}, "spec": given})
-        except BadPod as error:
-            raise BadField(str(error.__cause__).removeprefix("spec.")) from None
-        return given
+        read_pod(Fields({"metadata": {"name": "-", "uid": "-"}, "spec": self.spec}))
+        return self
 
 
 class Task(Model):

@@ -41,7 +41,7 @@ class Sync:
     zone: tzinfo
     record: Callable[[Json, Event], None]
 
-    def job(self, raw: Json, state: SyncState) -> float | None:
+    def sync_job(self, raw: Json, state: SyncState) -> float | None:
         api, metadata = self.api, raw["metadata"]
         namespace, name = metadata["namespace"], metadata["name"]
         pods, group = [], None
@@ -53,8 +53,7 @@ class Sync:
         plan = job.decide(raw, pods, now=self.clock(), group_phase=phase, fault=state.fault)
         for manifest in plan.remove:
             writes.remove(api, manifest)
-        writes.set_status(api, raw, plan.status)
-        self._tell(raw, state, plan.events)
+        self._report(raw, state, plan)
         for pod in plan.delete:
             writes.delete(api, ObjectRef(PODS, namespace, pod.name), uid=pod.uid)
         if plan.companions and (
@@ -69,7 +68,9 @@ class Sync:
             return self._expire(raw)
         return plan.wake_at
 
-    def cron_job(self, raw: Json, state: SyncState, cached: Sequence[cron.Run]) -> float | None:
+    def sync_cron_job(
+        self, raw: Json, state: SyncState, cached: Sequence[cron.Run]
+    ) -> float | None:
         runs = {run.name: run for run in cached}
         for name in set(cron.active_names(raw)) - runs.keys():  # The watch may lag behind.
             if run := self._run_of(raw, name):
@@ -87,14 +88,14 @@ class Sync:
             except NotLeaderError:
                 raise  # That is no fault of the CronJob's.
             except ApiError as error:
-                self._conclude(raw, state, decide(str(error)))
+                self._report(raw, state, decide(str(error)))
                 raise
             for old in plan.replace:
                 del runs[old.name]
             runs[run.name] = run
             plan = decide("")
             plan.events += notes
-        self._conclude(raw, state, plan)
+        self._report(raw, state, plan)
         for old in plan.prune:
             writes.delete(self.api, _job_beside(raw, old.name), uid=old.uid)
         return plan.wake_at
@@ -113,9 +114,12 @@ class Sync:
         self.record(raw, Event("SuccessfulCreate", f"created job {name}", warning=False))
         return run
 
-    def _conclude(self, raw: Json, state: SyncState, plan: cron.Plan) -> None:
+    def _report(self, raw: Json, state: SyncState, plan: job.Plan | cron.Plan) -> None:
         writes.set_status(self.api, raw, plan.status)
-        self._tell(raw, state, plan.events)
+        for event in plan.events:
+            if event not in state.told:
+                self.record(raw, event)
+        state.told = plan.events
 
     def _run_of(self, raw: Json, name: str) -> cron.Run | None:
         found = self.api.get(_job_beside(raw, name))
@@ -128,8 +132,7 @@ class Sync:
         ref = ObjectRef(VOLCANO_CRON_JOBS, metadata["namespace"], reference.text("name"))
         if (
             ref.name
-            and (parent := self.api.get(ref))
-            and parent.child("metadata").text("uid") == reference.text("uid")
+            and (parent := self.api.get(ref, uid=reference.text("uid")))
             and is_ours("CronJob", parent.raw(), self.schedulers)
             and not cron.has_recorded(parent.raw(), cron.parse_run(raw))
         ):
@@ -138,12 +141,6 @@ class Sync:
         version = metadata["resourceVersion"]
         writes.delete(self.api, _job_beside(raw, metadata["name"]), resourceVersion=version)
         return None
-
-    def _tell(self, raw: Json, state: SyncState, events: list[Event]) -> None:
-        for event in events:
-            if event not in state.told:
-                self.record(raw, event)
-        state.told = events
 
 
 def _job_beside(raw: Json, name: str) -> ObjectRef:

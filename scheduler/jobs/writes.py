@@ -4,7 +4,7 @@ import contextlib
 
 from kube import resources
 from kube.api import Api, FencedApi
-from kube.errors import ConflictError, NotFoundError
+from kube.errors import ConflictError, NotFoundError, StaleError
 from kube.fields import Fields, Json, object_key
 from kube.resources import ObjectRef
 from scheduler.jobs.metadata import owner, unix_time
@@ -23,10 +23,6 @@ RESOURCES = {
     )
 }
 _LEASE_SLACK_S = 60  # For clocks that differ.
-
-
-class StaleError(Exception):
-    """The plan no longer holds, because its object has changed."""
 
 
 def create(api: FencedApi, manifest: Json) -> Json:

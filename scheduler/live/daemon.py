@@ -86,6 +86,8 @@ class Daemon:
         elector.start()
         try:
             self._serve()
+        except ApiError as error:  # A new leader cannot start without its predecessor's state.
+            raise RunError(str(error)) from error
         finally:
             if self._jobs:
                 self._jobs.stop()

@@ -7,13 +7,14 @@ from queue import SimpleQueue
 
 import structlog
 
+from kube.api import FencedApi
 from kube.errors import ApiError
 from scheduler.core.model.decision import Binding, Preemption, Victim
 from scheduler.core.model.objects import Pod
+from scheduler.live import writes
 from scheduler.live.cache import Cache
 from scheduler.live.metrics import Metrics
 from scheduler.live.pod_reporter import PodReporter
-from scheduler.live.writes import Writes
 
 BINDERS = 12  # With the others, as many connections as the client keeps open.
 
@@ -23,19 +24,21 @@ Then = Callable[[BaseException | None, float], None]  # Takes the error, if any,
 
 
 class Dispatcher:
+    """Those who dispatch through it share its `api`, `cache`, `reporter` and `metrics`."""
+
     def __init__(
         self,
-        writes: Writes,
+        api: FencedApi,
         cache: Cache,
         reporter: PodReporter,
         metrics: Metrics,
         wake: Callable[[], None],
     ) -> None:
         self.closed = False
-        self._writes = writes
-        self._cache = cache
-        self._reporter = reporter
-        self._metrics = metrics
+        self.api = api
+        self.cache = cache
+        self.reporter = reporter
+        self.metrics = metrics
         self._wake = wake
         self._binders = ThreadPoolExecutor(BINDERS, "bind")
         self._others = ThreadPoolExecutor(3, "write")
@@ -60,8 +63,10 @@ class Dispatcher:
 
     def bind(self, binding: Binding, now: float) -> None:
         for pod, node in binding.assignments:
-            self._cache.assume(pod, node, now)
-            work = functools.partial(self._writes.bind, pod, node, binding.restarts.get(pod.key, 0))
+            self.cache.assume(pod, node, now)
+            work = functools.partial(
+                writes.bind, self.api, pod, node, binding.restarts.get(pod.key, 0)
+            )
             future = self._submit(self._binders, work, functools.partial(self._bound, pod, node))
             self._unsent[pod.uid] = (future, pod, node)
 
@@ -70,7 +75,7 @@ class Dispatcher:
         for future, pod, node in list(self._unsent.values()) if nodes else ():
             if node in nodes and future.cancel():
                 del self._unsent[pod.uid]
-                self._cache.release(pod, now)
+                self.cache.release(pod, now)
 
     def preempt(self, preemption: Preemption, now: float, undo: Callable[[Victim], None]) -> None:
         """`undo` is called for each victim that stays after all."""
@@ -82,28 +87,28 @@ class Dispatcher:
             # Ask about all of them first, so that none dies for room that will not be enough.
             for victim in victims if len(victims) > 1 else ():
                 tried.append(victim)
-                self._writes.evict(victim, dry_run=True)
+                writes.evict(self.api, victim, dry_run=True)
             for victim in victims:
                 tried.append(victim)
-                self._writes.evict(victim)
+                writes.evict(self.api, victim)
                 evicted.append(victim)
 
         def then(error: BaseException | None, now: float) -> None:
             for victim in evicted:
                 self._evicted(victim)
             for victim in victims[len(evicted) :]:
-                self._cache.evicting(victim.pod, None)
+                self.cache.evicting(victim.pod, None)
                 undo(victim)
             if error:
-                self._metrics.evictions.labels("refused").inc()
-                self._cache.spare(tried[-1].pod, now)
+                self.metrics.evictions.labels("refused").inc()
+                self.cache.spare(tried[-1].pod, now)
                 log.warning("eviction_refused", pod=tried[-1].pod.key, why=str(error))
                 message = f"cannot evict {tried[-1].pod.key}: {error}"
                 pod = preemption.assignments[0][0]
-                self._reporter.event(pod, "FailedPreemption", message, warning=True)
+                self.reporter.event(pod, "FailedPreemption", message, warning=True)
 
         for victim in victims:
-            self._cache.evicting(victim.pod, now + victim.grace_s)
+            self.cache.evicting(victim.pod, now + victim.grace_s)
         self.background(work, then)
 
     def _submit(
@@ -119,21 +124,21 @@ class Dispatcher:
 
     def _bound(self, pod: Pod, node: str, error: BaseException | None, now: float) -> None:
         del self._unsent[pod.uid]
-        self._metrics.binds.labels("failed" if error else "bound").inc()
+        self.metrics.binds.labels("failed" if error else "bound").inc()
         if error:
             trace = None if isinstance(error, ApiError) else error
             log.warning("bind_failed", pod=pod.key, node=node, why=str(error), exc_info=trace)
-            self._cache.release(pod, now, f"the bind to {node} failed: {error}")
+            self.cache.release(pod, now, f"the bind to {node} failed: {error}")
             return
         log.info("bound", pod=pod.key, node=node, queue=pod.queue, qos=pod.qos)
-        self._reporter.event(pod, "Scheduled", f"Successfully assigned {pod.key} to {node}")
+        self.reporter.event(pod, "Scheduled", f"Successfully assigned {pod.key} to {node}")
         for note in pod.notes:
-            self._reporter.event(pod, "InvalidAnnotation", note, warning=True)
+            self.reporter.event(pod, "InvalidAnnotation", note, warning=True)
 
     def _evicted(self, victim: Victim) -> None:
         pod = victim.pod
         fate = "requeued" if victim.mode == "requeue" else "cancelled"
         fate += "" if pod.owner else ", as it has no owner to make it again"
-        self._metrics.evictions.labels(victim.mode).inc()
+        self.metrics.evictions.labels(victim.mode).inc()
         log.info("preempted", pod=pod.key, node=pod.node, mode=victim.mode, why=victim.why)
-        self._reporter.event(pod, "Preempted", f"{victim.why}; {fate}")
+        self.reporter.event(pod, "Preempted", f"{victim.why}; {fate}")

@@ -9,9 +9,8 @@ from kube.events import EventRecorder
 from kube.resources import NODES, ObjectRef
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.model.objects import Offer
+from scheduler.live import writes
 from scheduler.live.dispatcher import Dispatcher
-from scheduler.live.metrics import Metrics
-from scheduler.live.writes import Writes
 
 # After an outage of the API server every Lease looks expired, until the agents have renewed.
 # Each may first sit out two back-offs of 15 s: its watch's and its Lease's.
@@ -29,19 +28,10 @@ def withdrawal(cluster: Cluster, offer: Offer) -> dict[str, int | None]:
 
 
 class ExpiredOffers:
-    def __init__(
-        self,
-        writes: Writes,
-        dispatcher: Dispatcher,
-        events: EventRecorder,
-        metrics: Metrics,
-        started: float,
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, events: EventRecorder, started: float) -> None:
         self.error: str | None = None
-        self._writes = writes
         self._dispatcher = dispatcher
         self._events = events
-        self._metrics = metrics
         self._since = started  # The API server has been there since then.
         self._tried: dict[str, float] = {}  # By node, while its Lease is expired.
 
@@ -58,7 +48,7 @@ class ExpiredOffers:
             due = settled and now - self._tried[node] >= _RETRY_S
             if due and (amounts := withdrawal(cluster, offer)):
                 self._tried[node] = now
-                work = functools.partial(self._writes.withdraw, node, amounts)
+                work = functools.partial(writes.withdraw_offer, self._dispatcher.api, node, amounts)
                 self._dispatcher.background(work, functools.partial(self._withdrawn, node))
         return new
 
@@ -66,7 +56,7 @@ class ExpiredOffers:
         raced = isinstance(error, NotFoundError | ConflictError)
         self.error = str(error) if error and not raced else None
         if not error:
-            self._metrics.withdrawals.inc()
+            self._dispatcher.metrics.withdrawals.inc()
             structlog.get_logger().warning("offer_withdrawn", node=node)
             message = "the agent's Lease has expired, so the node lends no more than is in use"
             # As in the kubelet's events, the name stands for the UID.

@@ -32,7 +32,6 @@ from scheduler.live.gangs.binder import GangBinder
 from scheduler.live.metrics import Metrics
 from scheduler.live.pod_reporter import PodReporter
 from scheduler.live.statuses import Statuses
-from scheduler.live.writes import Writes
 
 TICK_S = 1
 RECONSIDER_S = 2  # Time alone ends delays and exemptions, and raises priorities.
@@ -67,22 +66,12 @@ class Loop:
         offer_namespace = settings.offer_namespace or namespace
         self.cache = Cache(self._cluster, client, offer_namespace, self._woken.set)
         component = settings.scheduler_names[0]
-        self._events = events = EventRecorder(
-            api, component=component, host=identity, limits=_EVENT_LIMITS
-        )
-        writes = Writes(api)
-        self._reporter = PodReporter(writes, events, self._clock.now)
-        self._dispatcher = Dispatcher(writes, self.cache, self._reporter, metrics, self._woken.set)
-        self._offers = ExpiredOffers(writes, self._dispatcher, events, metrics, self._clock.now())
-        self._gangs = GangBinder(
-            api,
-            namespace,
-            writes=writes,
-            cache=self.cache,
-            dispatcher=self._dispatcher,
-            reporter=self._reporter,
-        )
-        self._statuses = Statuses(api, self.cache, self._dispatcher, events)
+        self._events = EventRecorder(api, component=component, host=identity, limits=_EVENT_LIMITS)
+        self._reporter = PodReporter(api, self._events, self._clock.now)
+        self._dispatcher = Dispatcher(api, self.cache, self._reporter, metrics, self._woken.set)
+        self._offers = ExpiredOffers(self._dispatcher, self._events, self._clock.now())
+        self._gangs = GangBinder(self._dispatcher, namespace)
+        self._statuses = Statuses(self._dispatcher, self._events)
         self._decision = Decision()
         self._decided_at = self._ticked_at = self._saved_at = -math.inf
         self._saved: state.State | None = None
@@ -129,11 +118,9 @@ class Loop:
         self._events.close(2)
 
     def _start(self) -> History:
+        self._clock.synchronise()
         try:
-            self._clock.synchronise()
             saved = state.fetch(self._api, self._namespace)
-        except ApiError as error:
-            raise RunError(str(error)) from error
         except InputError as error:
             raise RunError(f"{error}; delete it to start with no past usage") from error
         return saved.history if saved else History()

@@ -4,11 +4,12 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kube.api import FencedApi
 from kube.errors import ApiError, ConflictError
 from kube.events import EventRecorder
 from scheduler.core.model.decision import Verdict
 from scheduler.core.model.objects import Pod
-from scheduler.live.writes import Writes, pod_ref
+from scheduler.live import writes
 from scheduler.objects.pods import GATED
 
 REFRESH_S = 30  # Counts of nodes change all the time; a new reason is shown at once.
@@ -22,10 +23,10 @@ class _Sent(NamedTuple):
 
 
 class PodReporter:
-    def __init__(self, writes: Writes, events: EventRecorder, clock: Callable[[], float]) -> None:
+    def __init__(self, api: FencedApi, events: EventRecorder, clock: Callable[[], float]) -> None:
         self.error: str | None = None
         self._events = events
-        self._writes = writes
+        self._api = api
         self._clock = clock
         self._sent: dict[str, _Sent] = {}  # By UID.
         self._refreshed_at = 0.0
@@ -34,7 +35,7 @@ class PodReporter:
         threading.Thread(target=self._run, name="conditions", daemon=True).start()
 
     def event(self, pod: Pod, reason: str, message: str, *, warning: bool = False) -> None:
-        self._events.record(pod_ref(pod), pod.uid, reason, message, warning=warning)
+        self._events.record(writes.pod_ref(pod), pod.uid, reason, message, warning=warning)
 
     def waiting(self, verdicts: list[tuple[Pod, Verdict]], now: float) -> None:
         """Takes every pod that waits; what was queued for any other is dropped."""
@@ -65,7 +66,7 @@ class PodReporter:
                 self._changed.wait_for(lambda: self._backlog)
                 pod, verdict, news = self._backlog.pop(next(iter(self._backlog)))
             try:
-                if self._writes.show(pod, verdict, self._clock()) and news:
+                if writes.set_unschedulable(self._api, pod, verdict, self._clock()) and news:
                     self.event(pod, "FailedScheduling", verdict.condition[1], warning=True)
                 self.error = None
             except ApiError as error:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from kube.api import FencedApi
 from kube.errors import ApiError, ConflictError, NotFoundError
 from kube.events import EventRecorder
 from kube.fields import Json
@@ -15,7 +14,6 @@ from scheduler.core.model.gangs import GroupStatus, HyperNodeSpec, HyperNodeStat
 from scheduler.core.model.times import moment
 from scheduler.core.queues.status import VALID, queue_statuses
 from scheduler.core.settings.queue_tree import QueueObject, QueueStatus
-from scheduler.live.cache import Cache
 from scheduler.live.dispatcher import Dispatcher
 from scheduler.live.pod_reporter import REFRESH_S
 from scheduler.objects.hypernodes import DISCOVERED
@@ -36,13 +34,11 @@ class _Write(NamedTuple):
 class Statuses:
     """Belongs to the loop's thread."""
 
-    def __init__(
-        self, api: FencedApi, cache: Cache, dispatcher: Dispatcher, events: EventRecorder
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, events: EventRecorder) -> None:
         self.error: str | None = None
-        self._api = api
-        self._cache = cache
-        self._cluster = cache.cluster
+        self._api = dispatcher.api
+        self._cache = dispatcher.cache
+        self._cluster = dispatcher.cache.cluster
         self._dispatcher = dispatcher
         self._events = events
         self._sent: dict[tuple[str, str], tuple[object, float]] = {}

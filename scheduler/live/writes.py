@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from kube.api import STRATEGIC_MERGE, FencedApi
 from kube.errors import ApiError, ConflictError, NoAnswerError, NotFoundError, ServerError
-from kube.fields import Fields, Json
+from kube.fields import Json
 from kube.resources import NODES, PODS, ObjectRef
 from scheduler.core.cluster.qos_and_requests import RESTARTS
 from scheduler.core.model.decision import Verdict, Victim
@@ -15,93 +15,84 @@ from scheduler.core.model.objects import Pod
 from scheduler.core.model.times import moment
 
 
-class Writes:
-    def __init__(self, api: FencedApi) -> None:
-        self._api = api
+def bind(api: FencedApi, pod: Pod, node: str, restarts: int = 0) -> None:
+    """Returns only if the pod is bound, and raises only if it is not or we lead no more."""
+    metadata: Json = {"uid": pod.uid}
+    if restarts:
+        metadata["annotations"] = {RESTARTS: str(restarts)}
+    try:
+        api.bind(pod_ref(pod), node, metadata)
+    except (ConflictError, NoAnswerError, ServerError) as error:
+        if not _is_bound(api, pod, wait=not isinstance(error, ConflictError)):
+            raise
 
-    def bind(self, pod: Pod, node: str, restarts: int = 0) -> None:
-        """Returns only if the pod is bound, and raises only if it is not or we lead no more."""
-        metadata: Json = {"uid": pod.uid}
-        if restarts:
-            metadata["annotations"] = {RESTARTS: str(restarts)}
-        try:
-            self._api.bind(pod_ref(pod), node, metadata)
-        except (ConflictError, NoAnswerError, ServerError) as error:
-            if not self._is_bound(pod, wait=not isinstance(error, ConflictError)):
-                raise
 
-    def try_bind(self, pod: Pod, node: str) -> None:
-        """A dry run, which finds most refusals while there is still nothing to undo."""
-        self._api.bind(pod_ref(pod), node, {"uid": pod.uid}, dryRun="All")
+def try_bind(api: FencedApi, pod: Pod, node: str) -> None:
+    """A dry run, which finds most refusals while there is still nothing to undo."""
+    api.bind(pod_ref(pod), node, {"uid": pod.uid}, dryRun="All")
 
-    def evict(self, victim: Victim, *, dry_run: bool = False) -> None:
-        # With no grace at all the pod would vanish while its processes still held the room.
-        pod, grace_s = victim.pod, max(math.ceil(victim.grace_s), 1)
-        with contextlib.suppress(NotFoundError):
-            stages = ["All"] if dry_run else []
-            self._api.evict(pod_ref(pod), pod.uid, gracePeriodSeconds=grace_s, dryRun=stages)
 
-    def show(self, pod: Pod, verdict: Verdict, now: float) -> bool:
-        """Set PodScheduled to False. Returns False if the pod waits no more."""
-        reason, message = verdict.condition
-        condition = {
-            "type": "PodScheduled",
-            "status": "False",
-            "reason": reason,
-            "message": message,
+def evict(api: FencedApi, victim: Victim, *, dry_run: bool = False) -> None:
+    # With no grace at all the pod would vanish while its processes still held the room.
+    pod, grace_s = victim.pod, max(math.ceil(victim.grace_s), 1)
+    with contextlib.suppress(NotFoundError):
+        stages = ["All"] if dry_run else []
+        api.evict(pod_ref(pod), pod.uid, gracePeriodSeconds=grace_s, dryRun=stages)
+
+
+def set_unschedulable(api: FencedApi, pod: Pod, verdict: Verdict, now: float) -> bool:
+    """Set PodScheduled to False. Returns False if the pod waits no more."""
+    reason, message = verdict.condition
+    condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+    if not any(pod.shown):
+        condition["lastTransitionTime"] = moment(now)
+    status = {"conditions": [condition], "nominatedNodeName": verdict.nominated or None}
+
+    def patch(version: str) -> None:
+        # The version keeps this from landing on a pod that has been bound since.
+        body = {"metadata": {"resourceVersion": version}, "status": status}
+        api.patch(pod_ref(pod), body, "status", style=STRATEGIC_MERGE)
+
+    try:
+        patch(pod.version)
+    except (NotFoundError, ConflictError):
+        fresh = api.get(pod_ref(pod), uid=pod.uid)
+        if fresh is None or fresh.child("spec").text("nodeName"):
+            return False
+        patch(fresh.child("metadata").text("resourceVersion"))
+    return True
+
+
+def withdraw_offer(api: FencedApi, node: str, amounts: Mapping[str, int | None]) -> None:
+    """Lower the node's resources to these amounts; None removes one."""
+    ref = ObjectRef(NODES, "", node)
+    if (current := api.get(ref)) is None:
+        raise NotFoundError(f"node {node} has gone")
+    status = {
+        part: {
+            name: None if amounts[name] is None else str(amounts[name])
+            for name, held in current.child("status", part).quantities().items()
+            if name in amounts and ((most := amounts[name]) is None or held > most)
         }
-        if not any(pod.shown):
-            condition["lastTransitionTime"] = moment(now)
-        status = {"conditions": [condition], "nominatedNodeName": verdict.nominated or None}
+        for part in ("capacity", "allocatable")
+    }
+    if any(status.values()):
+        metadata = {"resourceVersion": current.child("metadata").text("resourceVersion")}
+        api.patch(ref, {"metadata": metadata, "status": status}, "status")
 
-        def patch(version: str) -> None:
-            # The version keeps this from landing on a pod that has been bound since.
-            body = {"metadata": {"resourceVersion": version}, "status": status}
-            self._api.patch(pod_ref(pod), body, "status", style=STRATEGIC_MERGE)
 
+def _is_bound(api: FencedApi, pod: Pod, *, wait: bool) -> bool:
+    """Until the server says, the pod keeps its room."""
+    while api.leading():
+        if wait:
+            time.sleep(1)
         try:
-            patch(pod.version)
-        except (NotFoundError, ConflictError):
-            fresh = self._read(pod)
-            if fresh is None or fresh.child("spec").text("nodeName"):
-                return False
-            patch(fresh.child("metadata").text("resourceVersion"))
-        return True
-
-    def withdraw(self, node: str, amounts: Mapping[str, int | None]) -> None:
-        """Lower the node's resources to these amounts; None removes one."""
-        ref = ObjectRef(NODES, "", node)
-        if (current := self._api.get(ref)) is None:
-            raise NotFoundError(f"node {node} has gone")
-        status = {
-            part: {
-                name: None if amounts[name] is None else str(amounts[name])
-                for name, held in current.child("status").child(part).quantities().items()
-                if name in amounts and ((most := amounts[name]) is None or held > most)
-            }
-            for part in ("capacity", "allocatable")
-        }
-        if any(status.values()):
-            metadata = {"resourceVersion": current.child("metadata").text("resourceVersion")}
-            self._api.patch(ref, {"metadata": metadata, "status": status}, "status")
-
-    def _is_bound(self, pod: Pod, *, wait: bool) -> bool:
-        """Until the server says, the pod keeps its room."""
-        while self._api.leading():
-            if wait:
-                time.sleep(1)
-            try:
-                fresh = self._read(pod)
-            except ApiError:
-                wait = True
-            else:
-                return bool(fresh and fresh.child("spec").text("nodeName"))
-        return False
-
-    def _read(self, pod: Pod) -> Fields | None:
-        """None if it has gone, or a namesake has taken its place."""
-        fresh = self._api.get(pod_ref(pod))
-        return fresh if fresh and fresh.child("metadata").text("uid") == pod.uid else None
+            fresh = api.get(pod_ref(pod), uid=pod.uid)
+        except ApiError:
+            wait = True
+        else:
+            return bool(fresh and fresh.child("spec").text("nodeName"))
+    return False
 
 
 def pod_ref(pod: Pod) -> ObjectRef:

@@ -6,18 +6,15 @@ from typing import Any
 
 import structlog
 
-from kube.api import FencedApi
-from kube.errors import ApiError
+from kube.errors import ApiError, StaleError
 from scheduler.core.cluster.gang_membership import Source, source_of
 from scheduler.core.gangs.readiness import gang_state
 from scheduler.core.model.decision import Binding, Victim
 from scheduler.core.model.objects import Pod
-from scheduler.live.cache import Cache
+from scheduler.live import writes
 from scheduler.live.dispatcher import Dispatcher
 from scheduler.live.gangs.checkpoints import Checkpoints
-from scheduler.live.gangs.prebind import PreBind, StaleError
-from scheduler.live.pod_reporter import PodReporter
-from scheduler.live.writes import Writes
+from scheduler.live.gangs.prebind import PreBind
 
 _RETRY_S = 5
 
@@ -35,24 +32,13 @@ class _Attempt:
 class GangBinder:
     """Belongs to the loop's thread."""
 
-    def __init__(
-        self,
-        api: FencedApi,
-        namespace: str,
-        *,
-        writes: Writes,
-        cache: Cache,
-        dispatcher: Dispatcher,
-        reporter: PodReporter,
-    ) -> None:
-        self._checkpoints = Checkpoints(api, namespace)
-        self._prebind = PreBind(api, writes)
-        unfinished, self.faults = self._checkpoints.load()
-        self._writes = writes
-        self._cache = cache
-        self._cluster = cache.cluster
+    def __init__(self, dispatcher: Dispatcher, namespace: str) -> None:
         self._dispatcher = dispatcher
-        self._reporter = reporter
+        self._cache = dispatcher.cache
+        self._cluster = dispatcher.cache.cluster
+        self._checkpoints = Checkpoints(dispatcher.api, namespace)
+        self._prebind = PreBind(dispatcher.api)
+        unfinished, self.faults = self._checkpoints.load()
         self._attempts = {key: _Attempt(0, pods) for key, pods in unfinished.items()}
         self._checking: dict[str, set[str]] = {}  # Nodes changed meanwhile, by binding.
         self._deferred: set[str] = set()
@@ -168,7 +154,7 @@ class GangBinder:
         self._dispatcher.bind(binding, now)
         first = binding.assignments[0][0]
         for note in gang.notes if (gang := self._cluster.gangs.of.get(first.key)) else ():
-            self._reporter.event(first, "InvalidAnnotation", note, warning=True)
+            self._dispatcher.reporter.event(first, "InvalidAnnotation", note, warning=True)
 
     def _undo(self, key: str, attempt: _Attempt, pods: list[Pod], now: float) -> None:
         why = f"the rest of gang {key} could not be bound, so this pod gives back its room"
@@ -178,7 +164,7 @@ class GangBinder:
             failure = None
             for pod in pods:
                 try:
-                    self._writes.evict(Victim(pod, "requeue", pod.grace_s, why))
+                    writes.evict(self._dispatcher.api, Victim(pod, "requeue", pod.grace_s, why))
                     evicted.append(pod)
                 except ApiError as error:
                     failure = error
@@ -188,7 +174,7 @@ class GangBinder:
         def then(error: BaseException | None, now: float) -> None:
             for pod in evicted:
                 self._cache.evicting(pod, now + pod.grace_s)
-                self._reporter.event(pod, "GangUndone", why, warning=True)
+                self._dispatcher.reporter.event(pod, "GangUndone", why, warning=True)
             log.warning("gang_undone", gang=key, evicted=len(evicted), of=len(pods))
             self._finished(key, "undoing the bind of", error, now)
 

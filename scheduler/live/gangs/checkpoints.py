@@ -9,9 +9,8 @@ import hashlib
 import json
 from collections.abc import Iterable
 
-from basics.errors import RunError
 from kube.api import FencedApi
-from kube.errors import ApiError, NotFoundError
+from kube.errors import NotFoundError
 from kube.fields import Json
 from scheduler import state
 
@@ -26,10 +25,7 @@ class Checkpoints:
 
     def load(self) -> tuple[dict[str, set[str]], dict[str, str]]:
         """The pods by gang, and a fault for each record that cannot be read."""
-        try:
-            config_map = self._api.get(self._map)
-        except ApiError as error:
-            raise RunError(str(error)) from error
+        config_map = self._api.get(self._map)
         stored = config_map.child("data").texts() if config_map else {}
         found, faults = {}, {}
         for name in (name for name in stored if name.startswith(_PREFIX)):

@@ -2,26 +2,21 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from kube.api import Api
-from kube.errors import ApiError
+from kube.api import FencedApi
+from kube.errors import ApiError, StaleError
 from scheduler.core.cluster.gang_membership import Source
 from scheduler.core.model.decision import Assignments
 from scheduler.core.model.objects import Pod
-from scheduler.live.writes import Writes
+from scheduler.live import writes
 from scheduler.objects.kinds import BY_NAME, object_ref
 
 _REHEARSERS = 8
 
 
-class StaleError(Exception):
-    """The decision rests on an object that has changed since."""
-
-
 class PreBind:
-    def __init__(self, api: Api, writes: Writes) -> None:
+    def __init__(self, api: FencedApi) -> None:
         self.absent: set[str] = set()  # Owners that are known to be gone, by UID.
         self._api = api
-        self._writes = writes
         self._rehearsers = ThreadPoolExecutor(_REHEARSERS, "rehearse")
 
     def verify(self, source: Source, cached: object, pod: Pod) -> None:
@@ -42,7 +37,7 @@ class PreBind:
 
     def _rehearse(self, pod: Pod, node: str) -> tuple[str, str] | None:
         try:
-            self._writes.try_bind(pod, node)
+            writes.try_bind(self._api, pod, node)
         except ApiError as error:
             return pod.key, f"the bind to {node} failed: {error}"
         return None

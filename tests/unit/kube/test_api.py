@@ -53,6 +53,12 @@ def test_an_absent_object_reads_as_none_is_deleted_already_and_is_created_by_a_p
     assert (last.method, last.path, last.body) == ("POST", PODS.path("ns"), {"spec": {}})
 
 
+def test_a_namesake_reads_as_absent(serve):
+    api = Api(serve(*[answer({"metadata": {"uid": "new"}})] * 2).client())
+    assert api.get(POD, uid="old") is None
+    assert api.get(POD, uid="new") is not None
+
+
 def test_a_list_follows_its_pages(serve):
     first = {"metadata": {"continue": "next"}, "items": [{"n": 1}]}
     server = serve(answer(first), answer({"items": [{"n": 2}]}))

@@ -221,7 +221,7 @@ def test_empty_keys_quoted_flags_and_the_environments_proxy_change_nothing(
     cluster["insecure-skip-tls-verify"] = "false"
     found = credentials.find_credentials(kubeconfig("127.0.0.1", {"exec": None}, cluster))()
     assert (found.server, found.proxy) == ("https://127.0.0.1", "")
-    assert found.tls == credentials.Tls(authority=CA.pem.strip())
+    assert (found.authority, found.verify) == (CA.pem.strip(), True)
 
 
 def test_files_listed_in_the_environment_are_merged(serve_tls, kubeconfig, tmp_path, monkeypatch):
