@@ -23,6 +23,8 @@ def respell(data: Any, kind: Any, path: str, warnings: list[str]) -> Any:
     What does not have the expected shape is passed on, for validation to name.
     """
     kind = _bare(kind)
+    if kind is object:  # Its model depends on other values, so the caller respells it.
+        return data
     if isinstance(data, Pairs):
         if isinstance(kind, type) and issubclass(kind, BaseModel):
             return _section(data, kind, path, warnings)

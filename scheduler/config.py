@@ -1,6 +1,7 @@
 """Read and check the scheduler's config."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,19 @@ from pydantic import ValidationError
 from basics.respell import Pairs, as_pairs, respell
 from basics.textfile import InputError, parse_json, read_text
 from basics.yamltext import parse_yaml
+from scheduler.core.plugins.registry import PLUGINS
 from scheduler.core.settings import checks
 from scheduler.core.settings.schema import Settings
 
 LIMIT_BYTES = 512 << 10  # It is published in a ConfigMap, beside the usage.
 MAX_MESSAGES = 50
+_ARGUMENTS = dict(plugin.configured_as for plugin in PLUGINS if plugin.configured_as)
 
 
 @dataclass(frozen=True)
 class Config:
     settings: Settings
-    data: dict[str, Any]  # As given, for `parse` to read again.
+    data: dict[str, object]  # As given, for `parse` to read again.
     warnings: tuple[str, ...] = ()
 
 
@@ -51,18 +54,32 @@ def parse(given: Any, source: str) -> Config:
         raise InputError(f"{source}: it holds a value that JSON cannot: {error}") from error
     faults: list[str] = []
     data = respell(given, Settings, "", faults)
+    for index, entry in enumerate(data["plugins"]) if isinstance(data.get("plugins"), list) else ():
+        if isinstance(entry, dict) and "arguments" in entry:
+            name = str(entry.get("name")).strip().lower()
+            entry["arguments"] = _respell_arguments(name, entry["arguments"], index, faults)
     faults = refusals(faults)
     if "tiers" in dict(given):
         faults.append("tiers: list the plugins under the top-level key `plugins`")
     try:
-        settings = Settings.model_validate(data)
+        settings = Settings.model_validate(data, context=_ARGUMENTS)
     except ValidationError as error:
         faults += describe(error)
     else:
         faults += checks.errors(settings)
     if faults:
         raise InputError("\n".join(f"{source}: {fault}" for fault in faults[:MAX_MESSAGES]))
-    return Config(settings, data, tuple(f"{source}: {each}" for each in checks.warnings(settings)))
+    warnings = [text for plugin in PLUGINS for text in plugin.warnings(settings)]
+    warnings += checks.warnings(settings)
+    return Config(settings, data, tuple(f"{source}: {text}" for text in warnings))
+
+
+def _respell_arguments(name: str, given: object, index: int, faults: list[str]) -> object:
+    path, found = f"plugins[{index}].arguments", list[str]()
+    arguments = respell(given, _ARGUMENTS.get(name), path, found)
+    unknown = rf"^{re.escape(path)}\.([^.]*): unknown key"
+    faults += [re.sub(unknown, rf"plugins: {name} has no argument \1", each) for each in found]
+    return arguments
 
 
 def refusals(warnings: list[str]) -> list[str]:

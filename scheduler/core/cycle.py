@@ -1,132 +1,119 @@
-"""One scheduling cycle. The live loop, `explain` and `simulate` all call `decide`."""
+"""One scheduling cycle. The live loop, `explain` and `simulate` all call `decide`.
+
+Waiting pods that may join the line form groups, and the groups take turns in order. At its turn a
+group is held back by a limit, is bound, has victims evicted for it, or waits and may have room
+kept for it. Each turn sees what the earlier ones did, because the whole cycle is one trial. That
+trial is always dropped: only the caller acts on the decision.
+"""
+
+from itertools import chain
 
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.history import History
-from scheduler.core.cluster.node_table import Mask
-from scheduler.core.cycle_state import Board
+from scheduler.core.cluster.trial import Trial
+from scheduler.core.cycle_state import CycleState
 from scheduler.core.detail import detail
-from scheduler.core.diagnosis import Verdicts, for_whole_gang, kept_for
-from scheduler.core.gangs.min_resources import Promises
-from scheduler.core.gangs.placer import GangFit
+from scheduler.core.diagnosis import Diagnosis
+from scheduler.core.gangs.gang_placer import GangPlacer
+from scheduler.core.gangs.min_resources import MinResources
 from scheduler.core.gangs.readiness import form_groups
-from scheduler.core.model.decision import Binding, Decision, Verdict
+from scheduler.core.model.decision import Binding, Decision, Term, Verdict
 from scheduler.core.model.group import Group
 from scheduler.core.model.objects import Pod
-from scheduler.core.order.priority import Priorities, Term, total
+from scheduler.core.order.priority import Priorities, total
 from scheduler.core.order.queue_sort import Rank, turns
-from scheduler.core.placement.placer import Assignments, Placer
+from scheduler.core.placement.group_placer import GroupPlacer
+from scheduler.core.placement.placer import Placer
+from scheduler.core.plugins.registry import PLUGINS
 from scheduler.core.pre_enqueue import admit
 from scheduler.core.preemption.preemptor import Preemptor
-from scheduler.core.queues import admission
+from scheduler.core.preemption.requeue import eligible_at
+from scheduler.core.queues.limits import limits
 
 
 def decide(cluster: Cluster, history: History, now: float, *, explain: str = "") -> Decision:
     """Leaves the cluster as it was. `explain` names a pod to report on, and changes nothing."""
     if not cluster.waiting:
         return Decision()
-    with cluster.trial():
-        return _Cycle(cluster, history, now).run(explain)
+    with Trial(cluster) as trial:
+        return _Cycle(cluster, history, now).run(trial, explain)
 
 
 class _Cycle:
     def __init__(self, cluster: Cluster, history: History, now: float) -> None:
-        placer = Placer(cluster, now)
+        placer = Placer(PLUGINS, cluster, now)
         self._priorities = Priorities(cluster, history.usage)
         self._displaced = {each.replacement: each for each in history.matched(cluster, now)}
         pods, verdicts = admit(placer, self._displaced, now)
         self._groups = form_groups(placer, pods, verdicts)
-        self._board = Board(placer, self._groups, Decision(verdicts=verdicts), now)
-        self._promises = Promises(cluster, self._board.queues)
-        self._preemptor = Preemptor(self._board)
-        self._verdicts = Verdicts(self._board)
+        self._decision = Decision(verdicts=verdicts)
+        self._state = state = CycleState(placer, self._groups, now)
+        self._min_resources = MinResources(cluster, state.queues)
+        self._preemptor = Preemptor(state.queues, state.victims, state.backfill, now)
+        self._diagnosis = Diagnosis(state)
 
-    def run(self, explain: str) -> Decision:
-        board = self._board
-        decision, asked = board.decision, board.cluster.waiting.get(explain)
-        if asked and explain in decision.verdicts:
-            alone = Group((asked,))
-            decision.detail = detail(board, asked, alone, self._terms(alone), None)
+    def run(self, trial: Trial, explain: str) -> Decision:
+        state, decision, placer = self._state, self._decision, self._state.placer
+        if (asked := state.cluster.waiting.get(explain)) and explain in decision.verdicts:
+            alone = GroupPlacer(placer, Group((asked,)))
+            decision.detail = detail(state, asked, alone, self._terms(alone.group), None)
         ranks = {group: (group.first.priority, total(self._terms(group))) for group in self._groups}
-        by_share = board.cluster.settings.queue_order == "share"
-        for place, group in enumerate(turns(ranks, board.queues, by_share=by_share), start=1):
+        by_share = state.cluster.settings.queue_order == "share"
+        for place, group in enumerate(turns(ranks, state.queues, by_share=by_share), start=1):
+            gang = group.gang
+            turn = GangPlacer(placer, group, gang) if gang else GroupPlacer(placer, group)
             if asked and any(pod.key == explain for pod in group.pods):
-                decision.detail = detail(board, asked, group, self._terms(group), place)
-            if group.gang:
-                self._take_gang_turn(group, GangFit(board.placer, group, group.gang), ranks[group])
-            else:
-                self._take_turn(group, ranks[group])
+                decision.detail = detail(state, asked, turn, self._terms(group), place)
+            if verdict := self._take_turn(trial, turn, ranks[group]):
+                for pod in group.pods:
+                    decision.verdicts[pod.key] = verdict
         return decision
 
     def _terms(self, group: Group) -> list[Term]:
-        board, pod = self._board, group.first
-        since = admission.eligible_at(board.cluster, pod, self._displaced.get(pod.uid))
-        return self._priorities.terms(group, board.now - since)
+        since = eligible_at(self._state.cluster, group.first, self._displaced.get(group.first.uid))
+        return self._priorities.terms(group, self._state.now - since)
 
-    def _take_turn(self, group: Group, rank: Rank) -> None:
-        board = self._board
-        pod, verdicts, stuck = group.first, board.decision.verdicts, self._verdicts.stuck
-        if cause := next(board.limits(pod), None):
-            verdict = Verdict(cause)
-        elif kept := board.backfill.ahead_in_queue(pod, rank):
-            verdict = Verdict(kept_for(kept, f"room under the ceiling of queue {pod.queue}"))
-        elif (likeness := board.likeness(group)) in stuck and not board.queues.excess(pod):
-            verdict = stuck[likeness]
-        elif self._bind(self._seat(group)) or self._preemptor.make_room(group):
-            return
-        else:
-            verdict = self._verdicts.of_pod(group, rank, likeness)
-        verdicts |= dict.fromkeys((each.key for each in group.pods), verdict)
+    def _take_turn(self, trial: Trial, turn: GroupPlacer, rank: Rank) -> Verdict | None:
+        """Returns why the whole group waits, or None if its minimum has room."""
+        state, group, decision = self._state, turn.group, self._decision
+        if verdict := self._held_back(turn, rank) or self._diagnosis.of_equivalent(group):
+            return verdict
+        if not (self._bind(trial, turn) or self._preemptor.make_room(trial, turn, decision)):
+            return self._diagnosis.of_group(turn, rank)
+        if group.gang:
+            self._min_resources.promise(group.gang)
+        if left := [pod for pod in group.pods if pod.key not in state.cluster.placed]:
+            decision.verdicts |= self._diagnosis.of_left_overs(left, group)
+        return None
 
-    def _take_gang_turn(self, group: Group, fit: GangFit, rank: Rank) -> None:
-        """To limits and reservations, the gang's minimum is one large pod."""
-        board = self._board
-        least, queues, victims = group.least, board.queues, board.victims
+    def _held_back(self, turn: GroupPlacer, rank: Rank) -> Verdict | None:
+        state, group, least = self._state, turn.group, turn.group.least
+        queues, victims = state.queues, state.victims
+        # A limit on a user lets the first job through, and so it must the rest of that job.
+        over = (
+            queues.above_ceiling(least) if group.unfinished else next(limits(queues, least), None)
+        )
+        if over:
+            return Verdict(group.for_all(over))
+        if isinstance(turn, GangPlacer):
+            freeable = chain(victims.evictable_for(least), victims.leaving())
+            if cause := self._min_resources.shortage(turn.capacity, freeable):
+                return Verdict(cause)
+        if kept := state.backfill.ahead_in_queue(group.whole, rank):
+            return Verdict(kept.cause(f"room under the ceiling of queue {least.queue}"))
+        return None
 
-        def freeable() -> list[Pod]:
-            found = (p for each in victims.now_for(least).values() for r in each for p in r.pods)
-            return list({pod.key: pod for pod in (*found, *victims.leaving())}.values())
+    def _bind(self, trial: Trial, turn: GroupPlacer) -> bool:
+        queues, backfill, group = self._state.queues, self._state.backfill, turn.group
+        if group.least is group.whole and queues.excess(group.whole):
+            return False  # Spares an attempt for each pod behind a full queue.
 
         def barred(pod: Pod, beyond_minimum: bool) -> bool:
-            return bool(queues.excess(pod) or (beyond_minimum and any(board.limits(pod))))
+            return bool(queues.excess(pod) or (beyond_minimum and any(limits(queues, pod))))
 
-        # A limit on a user lets the first job through, and so it must the rest of that job.
-        limit = queues.above_ceiling(least) if group.unfinished else next(board.limits(least), None)
-        among = board.backfill.allowed(group.whole)
-        if cause := limit or self._promises.shortage(fit, freeable):
-            verdict = Verdict(for_whole_gang(group, cause) if limit else cause)
-        elif kept := board.backfill.ahead_in_queue(group.whole, rank):
-            verdict = Verdict(kept_for(kept, f"room under the ceiling of queue {least.queue}"))
-        elif self._bind(fit.seat(among, barred)) or self._preemptor.make_room(group, fit):
-            self._promises.make(fit.gang)
-            left = [pod for pod in group.pods if pod.key not in board.cluster.placed]
-            alike = {pod.shape: pod for pod in left}
-            verdicts = {
-                shape: self._verdicts.of_left_over(pod, group) for shape, pod in alike.items()
-            }
-            board.decision.verdicts |= {pod.key: verdicts[pod.shape] for pod in left}
-            return
-        else:
-            verdict = self._verdicts.of_gang(group, fit, rank, among)
-        board.decision.verdicts |= dict.fromkeys((pod.key for pod in group.pods), verdict)
-
-    def _seat(self, group: Group) -> Assignments:
-        board = self._board
-        placer = board.placer
-
-        def seater(pod: Pod, within: Mask) -> str | None:
-            if board.queues.excess(pod):
-                return None
-            among = within & placer.fitting(pod) & board.backfill.allowed(pod)
-            row = placer.table.row.get(pod.nominated)
-            return pod.nominated if row is not None and among[row] else placer.best(pod, among)
-
-        return placer.seat(group, seater)
-
-    def _bind(self, assignments: Assignments) -> bool:
-        board = self._board
-        if assignments:
-            board.backfill.admit(assignments)
+        if assignments := turn.assign(trial, backfill.allowed(group.whole), barred):
+            backfill.admit(assignments)
             records = ((pod.key, self._displaced.get(pod.uid)) for pod, _ in assignments)
             restarts = {key: record.restarts for key, record in records if record}
-            board.decision.bindings.append(Binding(assignments, restarts))
+            self._decision.bindings.append(Binding(assignments, restarts))
         return bool(assignments)

@@ -131,7 +131,7 @@ class Cache:
         if kind == "Pod":
             self._apply_pod(key, value, now)
             return
-        old = self.cluster.objects[kind].get(key) if kind == "Lease" else None
+        old = self.cluster.offers.get(key) if kind == "Lease" else None
         renewed = old and value and old.expires > now and old.terms == value.terms
         self.dirty |= not renewed
         self.cluster.put(kind, key, value)

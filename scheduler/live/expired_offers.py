@@ -40,7 +40,7 @@ class ExpiredOffers:
 
     def check(self, cluster: Cluster, now: float) -> set[str]:
         """Returns the nodes whose Lease has expired since the last call."""
-        expired = {o.node: o for o in cluster.objects["Lease"].values() if o.expires <= now}
+        expired = {o.node: o for o in cluster.offers.values() if o.expires <= now}
         new = expired.keys() - self._tried.keys()
         self._tried = {node: self._tried.get(node, 0) for node in expired}
         for node, offer in expired.items():

@@ -86,7 +86,7 @@ class Statuses:
             self.error = None
 
     def _pod_groups(self, verdicts: Mapping[str, Verdict], now: float) -> Iterator[_Write]:
-        for key, group in self._cluster.objects["PodGroup"].items():
+        for key, group in self._cluster.gangs.pod_groups.items():
             status = group_status(self._cluster, group, verdicts, self._cache.is_bound)
             if status and status != group.status:
                 # Counts of nodes change all the time; what is wrong with the object does not.
@@ -103,7 +103,7 @@ class Statuses:
                 yield _Write(("PodGroup", key), gist, show)
 
     def _hypernodes(self, now: float) -> Iterator[_Write]:
-        objects, discovered = self._cluster.objects["HyperNode"], self._cluster.topology.discovered
+        objects, discovered = self._cluster.hypernodes, self._cluster.topology.discovered
         statuses, api = hypernode_statuses(self._cluster), self._api
         for name, spec in discovered.items() if now >= self._publish_at else ():
             body = _manifest(name, spec)

@@ -1,8 +1,8 @@
 """What owns pods and ranks them: Jobs, Deployments and the like, and PriorityClasses."""
 
 from kube.fields import Fields
-from scheduler.core.cluster.gang_membership import LWS, MIN_MEMBER, count
-from scheduler.core.model.amounts import PODS, Amounts
+from scheduler.core.cluster.gang_membership import LWS, MIN_MEMBER
+from scheduler.core.model.amounts import PODS, Amounts, count
 from scheduler.core.model.gangs import LeaderWorkerSet, PriorityClass, Workload
 from scheduler.objects.pods import QUEUE_KEYS, parse_pod
 

@@ -1,7 +1,5 @@
 """Why one pod waits, from the very cycle that decides it."""
 
-from typing import Any
-
 from basics.textfile import InputError
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.history import History
@@ -30,9 +28,9 @@ def find_pod(cluster: Cluster, name: str, namespace: str | None) -> Pod:
     raise InputError(f"there is no pod {namespace or 'default'}/{name}{hint}")
 
 
-def explain(cluster: Cluster, history: History, now: float, pod: Pod) -> dict[str, Any]:
+def explain(cluster: Cluster, history: History, now: float, pod: Pod) -> dict[str, object]:
     """The report as `--json` prints it."""
-    report: dict[str, Any] = {"version": VERSION, "pod": pod.key, "time": moment(now)}
+    report: dict[str, object] = {"version": VERSION, "pod": pod.key, "time": moment(now)}
     if pod.ours:
         report |= {
             "queue": pod.queue,
@@ -43,7 +41,7 @@ def explain(cluster: Cluster, history: History, now: float, pod: Pod) -> dict[st
             "granted": _without_slot(pod.requests),
             "calculator": cluster.settings.calculator,
             "notes": list(pod.notes),
-            "gang": gang_of(cluster, pod),
+            "gang": gang_of(cluster, pod, ()),
         }
     if pod.key not in cluster.waiting:
         return report | _not_waiting(cluster, pod)
@@ -53,7 +51,7 @@ def explain(cluster: Cluster, history: History, now: float, pod: Pod) -> dict[st
     return report | _outcome(decision, pod, now) | _detail(decision.detail)
 
 
-def _not_waiting(cluster: Cluster, pod: Pod) -> dict[str, Any]:
+def _not_waiting(cluster: Cluster, pod: Pod) -> dict[str, object]:
     if pod.node:
         return {"state": "bound", "node": pod.node, "message": f"it is {pod.phase} on {pod.node}"}
     if pod.ours:
@@ -66,13 +64,16 @@ def _not_waiting(cluster: Cluster, pod: Pod) -> dict[str, Any]:
     }
 
 
-def _outcome(decision: Decision, pod: Pod, now: float) -> dict[str, Any]:
+def _outcome(decision: Decision, pod: Pod, now: float) -> dict[str, object]:
     if node := decision.nodes.get(pod.key):
-        outcome = {"state": "fits", "node": node, "message": f"it fits on {node} now"}
-        if pod.shown[0] == "SchedulerError":
-            outcome["message"] += f"; the last attempt: {pod.shown[1]}"
-        remedy = "if it stays Pending, check that the scheduler runs"
-        return outcome | {"remedy": remedy, "start": moment(now)}
+        last = f"; the last attempt: {pod.shown[1]}" if pod.shown[0] == "SchedulerError" else ""
+        return {
+            "state": "fits",
+            "node": node,
+            "message": f"it fits on {node} now{last}",
+            "remedy": "if it stays Pending, check that the scheduler runs",
+            "start": moment(now),
+        }
     verdict = decision.verdicts[pod.key]
     return {
         "state": "waiting",
@@ -88,7 +89,7 @@ def _outcome(decision: Decision, pod: Pod, now: float) -> dict[str, Any]:
     }
 
 
-def _detail(detail: Detail) -> dict[str, Any]:
+def _detail(detail: Detail) -> dict[str, object]:
     return {
         "notBefore": None if detail.not_before is None else moment(detail.not_before),
         "placeInLine": detail.place_in_line,
@@ -107,7 +108,7 @@ def _detail(detail: Detail) -> dict[str, Any]:
             for queue in detail.queues
         ],
         "nodes": [
-            {"name": n.node, "barredBy": list(n.barred_by), "short": n.short, "score": n.score}
+            {"name": n.node, "barredBy": list(n.rejected_by), "short": n.short, "score": n.score}
             for n in detail.nodes
         ],
     }

@@ -1,7 +1,6 @@
 """What `explain` and `simulate` say about gangs."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.topology import Domain
@@ -10,7 +9,7 @@ from scheduler.core.model.decision import DomainRoom
 from scheduler.core.model.objects import Pod
 
 
-def gang_of(cluster: Cluster, pod: Pod, rooms: Iterable[DomainRoom] = ()) -> dict[str, Any] | None:
+def gang_of(cluster: Cluster, pod: Pod, rooms: Iterable[DomainRoom]) -> dict[str, object] | None:
     if pod.key not in cluster.gangs.of:
         return None
     state = gang_state(cluster, cluster.gangs.of[pod.key].key)
@@ -41,10 +40,10 @@ def lowest_around(cluster: Cluster, nodes: Iterable[str]) -> Domain | None:
     return min(shared, key=lambda domain: (domain.tier, domain.name), default=None)
 
 
-def named(domain: Domain | None) -> dict[str, Any] | None:
+def named(domain: Domain | None) -> dict[str, object] | None:
     return {"name": domain.name, "tier": domain.tier} if domain else None
 
 
 def warnings(cluster: Cluster) -> list[str]:
-    faults = cluster.topology.faults if cluster.objects["HyperNode"] else {}
+    faults = cluster.topology.faults if cluster.hypernodes else {}
     return [f"HyperNode {name} is left out: {why}" for name, why in sorted(faults.items())]

@@ -1,7 +1,6 @@
 """A simulation's picture: how full the cluster was, and who waited."""
 
 from pathlib import Path
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,13 +10,13 @@ from scheduler.offline.simulate import Outcome
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
-def save_plot(outcome: Outcome, report: dict[str, Any], path: Path) -> None:
+def save_plot(outcome: Outcome, path: Path) -> None:
     figure = Figure(figsize=(10, 6), dpi=120, layout="constrained")
     held, waiting = figure.subplots(2, 1)
-    if report["seconds"]:
-        _over_time(held, waiting, outcome, report)
+    if outcome.seconds:
+        _over_time(held, waiting, outcome)
     else:
-        _one_moment(held, waiting, report)
+        _one_moment(held, waiting, outcome)
     held.set_title("Requested by this scheduler's pods, % of what is available", loc="left")
     waiting.set_title("Pods that wait", loc="left")
     for axes in (held, waiting):
@@ -25,14 +24,14 @@ def save_plot(outcome: Outcome, report: dict[str, Any], path: Path) -> None:
     figure.savefig(path, format=path.suffix[1:].lower() or "png")
 
 
-def _over_time(held: Axes, waiting: Axes, outcome: Outcome, report: dict[str, Any]) -> None:
-    samples = outcome.samples
-    unit, seconds = next((each for each in _UNITS if report["seconds"] >= 3 * each[1]), _UNITS[-1])
+def _over_time(held: Axes, waiting: Axes, outcome: Outcome) -> None:
+    samples, resources = outcome.samples, outcome.resources
+    unit, seconds = next((each for each in _UNITS if outcome.seconds >= 3 * each[1]), _UNITS[-1])
     times = [(sample.at - samples[0].at) / seconds for sample in samples]
-    for resource, figures in report["resources"].items():
-        percents = [100 * each.held.get(resource, 0) / figures["available"] for each in samples]
+    for resource, figures in resources.items():
+        percents = [100 * each.held.get(resource, 0) / figures.available for each in samples]
         held.step(times, percents, where="post", label=_plain(resource), linewidth=1.2)
-    if report["resources"]:
+    if resources:
         held.legend(frameon=False)
     waiting.step(times, [sample.waiting for sample in samples], where="post", color="#b2452f")
     waiting.set_xlabel(f"{unit} from the start")
@@ -40,11 +39,11 @@ def _over_time(held: Axes, waiting: Axes, outcome: Outcome, report: dict[str, An
         axes.set_ylim(bottom=0)
 
 
-def _one_moment(held: Axes, waiting: Axes, report: dict[str, Any]) -> None:
-    resources = report["resources"]
+def _one_moment(held: Axes, waiting: Axes, outcome: Outcome) -> None:
+    resources = outcome.resources
     names = [_plain(name) for name in resources]
-    used = [100 * each["peak"] / each["available"] for each in resources.values()]
-    stranded = [100 * each["stranded"] / each["available"] for each in resources.values()]
+    used = [100 * each.peak / each.available for each in resources.values()]
+    stranded = [100 * each.stranded / each.available for each in resources.values()]
     held.bar_label(
         held.barh(names, used, color="#1f6fb2"), fmt="%.1f", label_type="center", color="w"
     )
@@ -52,7 +51,7 @@ def _one_moment(held: Axes, waiting: Axes, report: dict[str, Any]) -> None:
         held.barh(names, stranded, left=used, color="#e39b2d", label="stranded")
         held.legend(frameon=False)
     held.set_xlim(0, 100)
-    reasons = report["reasons"] or {"none": 0}
+    reasons = outcome.reasons or {"none": 0}
     waiting.bar_label(
         waiting.barh(list(reasons), list(reasons.values()), color="#b2452f"), padding=3
     )

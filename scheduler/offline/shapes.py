@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from scheduler.core.model.amounts import is_bytes, round_up
+from scheduler.core.model.grouping import grouped
 from scheduler.core.model.objects import Pod
 from scheduler.core.settings.schema import DEFAULT_QUEUE, Settings
 
@@ -26,11 +27,9 @@ def nearest_rank(ascending: Sequence[T], percent: int) -> T:
 
 def shapes(
     pods: Sequence[Pod], settings: Settings, usage: Mapping[str, float] | None
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """The report as `--json` prints it. `usage` is in millicores, by key or by name."""
-    by_queue: dict[str, list[Pod]] = {}
-    for pod in sorted(pods, key=lambda pod: pod.key):
-        by_queue.setdefault(pod.queue or DEFAULT_QUEUE, []).append(pod)
+    by_queue = grouped((p.queue or DEFAULT_QUEUE, p) for p in sorted(pods, key=lambda p: p.key))
     rounding = {
         resource: _rounding(resource, asked, settings)
         for resource, asked in _sizes(pods).items()
@@ -44,15 +43,11 @@ def shapes(
 
 
 def _sizes(pods: Iterable[Pod]) -> dict[str, list[int]]:
-    found: dict[str, list[int]] = {}
-    for pod in pods:
-        for resource, amount in pod.declared.items():
-            if amount:
-                found.setdefault(resource, []).append(amount)
+    found = grouped((r, amount) for pod in pods for r, amount in pod.declared.items() if amount)
     return {resource: sorted(amounts) for resource, amounts in sorted(found.items())}
 
 
-def _queue(pods: list[Pod]) -> dict[str, Any]:
+def _queue(pods: list[Pod]) -> dict[str, object]:
     sizes = {
         resource: {"p50": nearest_rank(asked, 50), "p90": nearest_rank(asked, 90), "max": asked[-1]}
         for resource, asked in _sizes(pods).items()
@@ -71,7 +66,7 @@ def _queue(pods: list[Pod]) -> dict[str, Any]:
     }
 
 
-def _rounding(resource: str, asked: list[int], settings: Settings) -> dict[str, Any]:
+def _rounding(resource: str, asked: list[int], settings: Settings) -> dict[str, object]:
     """The advice is the coarsest step that wastes little."""
     current = settings.requests.step.get(resource)
     usual = _CPU_STEPS if resource in settings.cpus and not is_bytes(resource) else _MEMORY_STEPS
@@ -83,7 +78,7 @@ def _rounding(resource: str, asked: list[int], settings: Settings) -> dict[str, 
     return {"current": current, "advised": max(good, default=None), "steps": steps}
 
 
-def _usage(pods: list[Pod], settings: Settings, usage: Mapping[str, float]) -> dict[str, Any]:
+def _usage(pods: list[Pod], settings: Settings, usage: Mapping[str, float]) -> dict[str, object]:
     """Pods of one owner are one job."""
     jobs: dict[str, list[tuple[int, float]]] = {}
     for pod in pods:

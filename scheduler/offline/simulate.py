@@ -12,10 +12,10 @@ from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.history import History
 from scheduler.core.cluster.topology import Domain
 from scheduler.core.cycle import decide
-from scheduler.core.model.amounts import Amounts, summed
+from scheduler.core.model.amounts import PODS, Amounts, summed
 from scheduler.core.model.copying import changed
 from scheduler.core.model.decision import Decision, Verdict
-from scheduler.core.model.objects import Offer, Pod
+from scheduler.core.model.objects import Pod
 from scheduler.offline.gangs import lowest_around
 
 # A cycle costs in proportion to the pods that wait, so behind a long line events are batched.
@@ -46,6 +46,16 @@ class PodOutcome:
     verdict: Verdict | None = None  # Set if it still waits at the end.
     gang: str = ""
 
+    @property
+    def reason(self) -> str | None:
+        return self.verdict.cause.reason if self.verdict else None
+
+
+class ResourceUse(NamedTuple):
+    available: int
+    peak: int
+    stranded: int
+
 
 @dataclass
 class Outcome:
@@ -55,6 +65,26 @@ class Outcome:
     within: dict[str, Domain] = field(default_factory=dict)  # The lowest around each gang.
     stranded: Counter[str] = field(default_factory=Counter)
     """The most of each device that lay idle while pods that asked for as many found no room."""
+
+    @property
+    def by_name(self) -> list[PodOutcome]:
+        return [fate for _, fate in sorted(self.fates.items())]
+
+    @property
+    def seconds(self) -> float:
+        return self.samples[-1].at - self.samples[0].at
+
+    @property
+    def reasons(self) -> dict[str, int]:
+        return dict(Counter(fate.reason for fate in self.by_name if fate.reason).most_common())
+
+    @property
+    def resources(self) -> dict[str, ResourceUse]:
+        return {
+            r: ResourceUse(amount, max(s.held.get(r, 0) for s in self.samples), self.stranded[r])
+            for r, amount in self.pool.items()
+            if amount and r != PODS
+        }
 
 
 def simulate(cluster: Cluster, history: History, start: float, arrivals: list[Arrival]) -> Outcome:
@@ -85,8 +115,8 @@ class _Simulation:
         self._exemptions: list[tuple[float, str]] = []  # A heap: when each ends, and whose it is.
         ends = (each.at + (each.runs_s or 0) for each in arrivals)
         self._batch_s = (max(ends, default=start) - start) / BATCHES
-        for key, offer in list(cluster.objects["Lease"].items()):
-            if isinstance(offer, Offer) and offer.expires > start:  # A live agent stays alive.
+        for key, offer in list(cluster.offers.items()):
+            if offer.expires > start:  # A live agent stays alive.
                 cluster.put("Lease", key, replace(offer, expires=math.inf))
         for pod in cluster.pods.values():
             if pod.key in cluster.waiting:
@@ -196,5 +226,5 @@ class _Simulation:
             if verdict.no_room and verdict.cause.reason not in _NEVER_FITS
         )
         for device in unmet.keys() & self._devices:
-            idle = int(cluster.table.free(device).clip(min=0).sum())
+            idle = int(cluster.table.free[device].clip(min=0).sum())
             outcome.stranded[device] = max(outcome.stranded[device], min(idle, unmet[device]))

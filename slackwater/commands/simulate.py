@@ -29,7 +29,7 @@ def run(args: Namespace) -> int:
         from scheduler.offline.plot import save_plot  # matplotlib takes a second to import.
 
         with writing(args.plot):
-            save_plot(outcome, report, args.plot)
+            save_plot(outcome, args.plot)
     if args.json:
         print(json.dumps(report, indent=2))
     else:
@@ -47,7 +47,7 @@ def _snapshot(text: str, args: Namespace) -> tuple[Outcome, dict[str, Any]]:
     report = summarise(outcome)
     if args.config:
         before = simulate(saved.cluster()[0], saved.state.history, saved.time, [])
-        report["changes"] = changes(summarise(before), report)
+        report["changes"] = changes(before, outcome)
     return outcome, report
 
 

@@ -1,22 +1,24 @@
 """Everything that a decision depends on, indexed, and kept up to date one change at a time."""
 
-import contextlib
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, TypeVar
 
 from kube.selectors import matches
 from scheduler.core.cluster.gang_membership import Membership
-from scheduler.core.cluster.node_table import Column, NodeTable
-from scheduler.core.cluster.qos_and_requests import enrol
+from scheduler.core.cluster.node_table import NodeTable
+from scheduler.core.cluster.qos_and_requests import apply_settings
+from scheduler.core.cluster.store import Store
 from scheduler.core.cluster.topology import Topology
+from scheduler.core.model import objects
 from scheduler.core.model.amounts import Amounts, add
-from scheduler.core.model.gangs import HyperNode
+from scheduler.core.model.columns import Column
+from scheduler.core.model.gangs import HyperNode, PodGroup
 from scheduler.core.model.objects import Node, Offer, Peers, Pod, PodTerm
-from scheduler.core.settings.queue_tree import QueueTree
+from scheduler.core.settings.queue_tree import QueueObject, QueueTree
 from scheduler.core.settings.schema import Settings
 
 K = TypeVar("K", bound=Hashable)
+V = TypeVar("V", bound=Hashable)
 
 _TRACKED_PEER_SETS = 256
 _NOTHING: Amounts = {}
@@ -29,9 +31,30 @@ class Cluster:
         self.settings = settings
         self.pods: dict[str, Pod] = {}
         self.nodes: dict[str, Node] = {}
-        self.objects: defaultdict[str, dict[str, Any]] = defaultdict(dict)  # Other kinds, by key.
         self.waiting: dict[str, Pod] = {}
-        self.gangs = Membership(self.objects)
+        self.gangs = gangs = Membership()
+        self.namespaces = Store(objects.Namespace)
+        self.claims = Store(objects.Claim)
+        self.volumes = Store(objects.Volume)
+        self.attach_limits = Store(objects.AttachLimits)
+        self.budgets = Store(objects.Budget)
+        self.offers = Store(Offer)
+        self.queues = Store(QueueObject)
+        self.hypernodes = Store(HyperNode)
+        self._stores: dict[str, Store[Any]] = {
+            "Namespace": self.namespaces,
+            "PersistentVolumeClaim": self.claims,
+            "PersistentVolume": self.volumes,
+            "CSINode": self.attach_limits,
+            "PodDisruptionBudget": self.budgets,
+            "Lease": self.offers,
+            "Queue": self.queues,
+            "HyperNode": self.hypernodes,
+            "PodGroup": gangs.pod_groups,
+            "LeaderWorkerSet": gangs.leader_worker_sets,
+            "PriorityClass": gangs.priority_classes,
+            **gangs.workloads,
+        }
         self.avoided: dict[str, str] = {}  # Why, by node: its kubelet has just refused a pod.
         self.spared: set[str] = set()  # Pods whose eviction has just been refused.
 
@@ -51,44 +74,44 @@ class Cluster:
         self.by_drivers: dict[str, dict[str, int]] = {}  # By queue.
 
         self._foreign: dict[str, dict[str, int]] = {}
-        self._offers: dict[str, dict[str, Offer]] = {}  # By node and Lease.
+        self._offers_of: dict[str, dict[str, Offer]] = {}  # By node and Lease.
         self._table: NodeTable | None = None
         self._tree: QueueTree | None = None
         self._topology: Topology | None = None
         self._pool: dict[str, int] | None = None
         self._peers: dict[Peers, Column] = {}
-        self._undo: list[tuple[Pod, str, int]] = []
 
-    def put(self, kind: str, key: str, value: Any) -> None:
+    def get(self, kind: str, key: str) -> object:
+        """Any object but a pod or a node."""
+        return self._stores[kind].get(key) if kind in self._stores else None
+
+    def put(self, kind: str, key: str, value: object) -> None:
         """Add or replace an object; None removes it. Not during a trial."""
         if kind == "Pod":
-            self._put_pod(key, value)
-        elif kind == "Node":
-            self._put_node(key, value)
-        else:
-            old = self.objects[kind].get(key)
-            if value is None:
-                self.objects[kind].pop(key, None)
-            else:
-                self.objects[kind][key] = value
-            if kind == "Queue":
-                self._tree = None
-            elif kind == "Lease":
-                self._put_offer(key, old, value)
-            elif kind == "Namespace":
-                self._peers.clear()
-            elif kind == "HyperNode":
-                if _layout(old) != _layout(value):
-                    self._topology = None
-            elif getattr(old, "spec", old) != getattr(value, "spec", value):
-                for pod in self.gangs.affected(kind, key):
-                    self._put_pod(pod.key, pod)
+            return self._put_pod(key, value if isinstance(value, Pod) else None)
+        if kind == "Node":
+            return self._put_node(key, value if isinstance(value, Node) else None)
+        store = self._stores[kind]
+        old = store.get(key)
+        store.put(key, value)
+        if kind == "Queue":
+            self._tree = None
+        elif kind == "Lease":
+            self._put_offer(key, old, self.offers.get(key))
+        elif kind == "Namespace":
+            self._peers.clear()
+        elif _spec(old) != _spec(value):
+            if kind == "HyperNode":
+                self._topology = None
+            for pod in self.gangs.affected(kind, key):
+                self._put_pod(pod.key, pod)
+        return None
 
     @property
     def topology(self) -> Topology:
         if self._topology is None or self._topology.table is not self.table:
             sources = self.settings.network_topology_discovery
-            self._topology = Topology(self.table, self.objects["HyperNode"], sources)
+            self._topology = Topology(self.table, self.hypernodes, sources)
         return self._topology
 
     @property
@@ -103,7 +126,7 @@ class Cluster:
     @property
     def tree(self) -> QueueTree:
         if self._tree is None:
-            self._tree = QueueTree(self.settings, self.objects["Queue"])
+            self._tree = QueueTree(self.settings, self.queues)
         return self._tree
 
     @property
@@ -111,7 +134,7 @@ class Cluster:
         """What the queues divide: all that other schedulers' pods leave."""
         table = self.table
         if self._pool is None:
-            self._pool = {r: int(table.pooled(r).sum(dtype=float)) for r in table.resources}
+            self._pool = {r: int(table.pooled[r].sum(dtype=float)) for r in table.resources}
         return self._pool
 
     def peers(self, peers: Peers) -> Column:
@@ -130,55 +153,27 @@ class Cluster:
         if pod.namespace not in peers.namespaces:
             if peers.namespace_selector is None:
                 return False
-            namespace = self.objects["Namespace"].get(pod.namespace)
-            if not matches(peers.namespace_selector, getattr(namespace, "labels", {})):
+            namespace = self.namespaces.get(pod.namespace)
+            if not matches(peers.namespace_selector, namespace.labels if namespace else {}):
                 return False
         counted = peers.with_terminating or pod.gone_by is None
         return counted and matches(peers.selector, pod.labels)
-
-    def place(self, pod: Pod, node: str) -> None:
-        """Suppose that the pod ran there, until `rollback`."""
-        self._undo.append((pod, node, 1))
-        self._count(pod, node, 1)
-
-    def lift(self, pod: Pod) -> None:
-        """Suppose that the pod had gone, until `rollback`."""
-        node = self.placed[pod.key]
-        self._undo.append((pod, node, -1))
-        self._count(pod, node, -1)
-
-    def mark(self) -> int:
-        return len(self._undo)
-
-    def rollback(self, mark: int) -> None:
-        while len(self._undo) > mark:
-            pod, node, sign = self._undo.pop()
-            self._count(pod, node, -sign)
-
-    @contextlib.contextmanager
-    def trial(self) -> Iterator[None]:
-        """Undo on the way out whatever was placed or lifted. Trials nest."""
-        mark = self.mark()
-        try:
-            yield
-        finally:
-            self.rollback(mark)
 
     def _put_pod(self, key: str, pod: Pod | None) -> None:
         old = self.pods.pop(key, None)
         self.waiting.pop(key, None)
         if old and key in self.placed:
-            self._count(old, old.node, -1)
+            self.account(old, old.node, -1)
         self.gangs.leave(key)
         if pod is None:
             return
         if pod.scheduler in self.settings.scheduler_names:
             pod = self.gangs.join(pod)
-        pod = self.pods[key] = enrol(pod, self.settings)
+        pod = self.pods[key] = apply_settings(pod, self.settings)
         if pod.finished:
             return
         if pod.node:
-            self._count(pod, pod.node, 1)
+            self.account(pod, pod.node, 1)
         elif pod.ours and pod.gone_by is None:
             self.waiting[key] = pod
 
@@ -195,20 +190,20 @@ class Cluster:
 
     def _put_offer(self, key: str, old: Offer | None, new: Offer | None) -> None:
         if old:
-            del self._offers[old.node][key]
-            if not self._offers[old.node]:
-                del self._offers[old.node]
+            del self._offers_of[old.node][key]
+            if not self._offers_of[old.node]:
+                del self._offers_of[old.node]
         if new:
-            self._offers.setdefault(new.node, {})[key] = new
+            self._offers_of.setdefault(new.node, {})[key] = new
         if not (old and new and old.terms == new.terms):
             for offer in filter(None, (old, new)):
                 self._fill_row(offer.node)
 
     def _offered(self, node: str) -> Amounts:
         """The least that any Lease of the node vouches for."""
-        if node not in self._offers:
+        if node not in self._offers_of:
             return _NOTHING
-        amounts = (each for offer in self._offers[node].values() for each in offer.amounts)
+        amounts = (each for offer in self._offers_of[node].values() for each in offer.amounts)
         return dict(sorted(amounts, reverse=True))
 
     def _fill_row(self, name: str) -> None:
@@ -217,7 +212,8 @@ class Cluster:
             self._table.set_node(self.nodes[name], used, foreign, self._offered(name))
             self._pool = None
 
-    def _count(self, pod: Pod, node: str, sign: int) -> None:
+    def account(self, pod: Pod, node: str, sign: int) -> None:
+        """Count the pod on the node, or with -1 take it off. From outside, use a `Trial`."""
         _file(self.on_node, node, pod, sign)
         if sign > 0:
             self.placed[pod.key] = node
@@ -253,12 +249,14 @@ class Cluster:
             _tally(self.by_drivers, pod.queue, pod.requests, sign)
 
 
-def _layout(hypernode: HyperNode | None) -> object:
-    """All that the topology takes from it."""
-    return (hypernode.spec, hypernode.problem) if hypernode and not hypernode.discovered else None
+def _spec(found: object) -> object:
+    """What decisions take from an object. Our own writes of its status change nothing of that."""
+    if isinstance(found, HyperNode):
+        return None if found.discovered else (found.spec, found.problem)
+    return found.spec if isinstance(found, PodGroup) else found
 
 
-def _tally(index: dict[K, dict[Any, int]], key: K, amounts: Mapping[Any, int], sign: int) -> None:
+def _tally(index: dict[K, dict[V, int]], key: K, amounts: Mapping[V, int], sign: int) -> None:
     total = index.setdefault(key, {})
     add(total, amounts, sign)
     if not total:

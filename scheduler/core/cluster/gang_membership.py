@@ -1,17 +1,22 @@
 """Which gang each pod is in. It follows from the pod and from the object that the pod refers to."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-from scheduler.core.model.amounts import add
+from scheduler.core.cluster.store import Store
+from scheduler.core.model.amounts import add, count
 from scheduler.core.model.copying import changed
-from scheduler.core.model.gangs import Gang, LeaderWorkerSet, NetworkTopology, PodGroup, Workload
+from scheduler.core.model.gangs import (
+    Gang,
+    LeaderWorkerSet,
+    NetworkTopology,
+    PodGroup,
+    PriorityClass,
+    Workload,
+)
 from scheduler.core.model.objects import Cause, Pod
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
 MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
-TASK = "volcano.sh/task-spec"
 LWS = "leaderworkerset.sigs.k8s.io/"
 WORKLOADS = ("ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 _MODE, _TIER = "network-topology-mode", "network-topology-highest-tier"
@@ -22,10 +27,13 @@ Source = tuple[str, str]  # A kind and a key.
 
 
 class Membership:
-    def __init__(self, objects: Mapping[str, Mapping[str, Any]]) -> None:
+    def __init__(self) -> None:
         self.of: dict[str, Gang] = {}  # By pod.
         self.members: dict[str, set[str]] = {}  # Pods, finished ones too, by gang.
-        self._objects = objects
+        self.pod_groups = Store(PodGroup)
+        self.leader_worker_sets = Store(LeaderWorkerSet)
+        self.priority_classes = Store(PriorityClass)
+        self.workloads = {kind: Store(Workload) for kind in WORKLOADS}
         self._sources: dict[str, Source] = {}  # By pod.
         self._referring: dict[Source, dict[str, Pod]] = {}  # As they were before `join`.
 
@@ -37,7 +45,7 @@ class Membership:
             return pod
         self.of[pod.key] = gang
         self.members.setdefault(gang.key, set()).add(pod.key)
-        if ranked := self._objects["PriorityClass"].get(gang.priority_class):
+        if ranked := self.priority_classes.get(gang.priority_class):
             may_preempt = pod.may_preempt and ranked.may_preempt
             priority = min(ranked.value, max(pod.priority, _HIGHEST_USER_PRIORITY))
             pod = changed(pod, priority=priority, may_preempt=may_preempt)
@@ -63,13 +71,14 @@ class Membership:
         return [self._referring[self._sources[pod]][pod] for pod in named]
 
     def _resolve(self, pod: Pod, source: Source) -> Gang | None:
-        found = self._objects[source[0]].get(source[1])
-        if source[0] == "PodGroup":
-            gang = self._declared(source, found)
-        elif source[0] == "LeaderWorkerSet":
-            gang = _replica(pod, source, found)
+        kind, name = source
+        if kind == "PodGroup":
+            gang = self._declared(source)
+        elif kind == "LeaderWorkerSet":
+            gang = _replica(pod, source, self.leader_worker_sets.get(name))
         else:
-            owner = found if isinstance(found, Workload) and found.uid == pod.owner else _NO_OWNER
+            found = self.workloads[kind].get(name) if kind in WORKLOADS else None
+            owner = found if found and found.uid == pod.owner else _NO_OWNER
             least, notes = owner.min_member, owner.notes
             if owner.min_member == 1 and not (notes or pod.annotations):
                 return None
@@ -81,13 +90,13 @@ class Membership:
             gang = Gang(key, source, least, one_job=least > 1, notes=notes)
         return gang if gang.network_topology or gang.problem else _with_annotations(gang, pod)
 
-    def _declared(self, source: Source, found: object) -> Gang:
-        if not isinstance(found, PodGroup):
+    def _declared(self, source: Source) -> Gang:
+        if not (found := self.pod_groups.get(source[1])):
             remedy = f"create it, or make the pod without the annotation {GROUP_NAME}"
             cause = Cause("PodGroupNotFound", f"there is no PodGroup {source[1][:320]}", remedy)
             return Gang(source[1], source, problem=cause)
         gang = found.spec
-        if gang.priority_class and gang.priority_class not in self._objects["PriorityClass"]:
+        if gang.priority_class and gang.priority_class not in self.priority_classes:
             message = f"PodGroup {gang.key}: there is no PriorityClass {gang.priority_class[:253]}"
             return replace(gang, problem=Cause("InvalidPodGroup", message, "create the class"))
         return gang
@@ -103,22 +112,13 @@ def source_of(pod: Pod) -> Source:
     return "Pod", pod.key
 
 
-def task_of(pod: Pod) -> str:
-    return pod.annotations.get(TASK) or pod.labels.get(TASK, "")
-
-
-def count(text: str) -> int | None:
-    text = text.strip()
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
-
-
-def _replica(pod: Pod, source: Source, found: object) -> Gang:
+def _replica(pod: Pod, source: Source, found: LeaderWorkerSet | None) -> Gang:
     labels = (f"{LWS}group-index", f"{LWS}template-revision-hash")
     key = "-".join(filter(None, (source[1], *map(pod.labels.get, labels))))
     if not (size := count(text := pod.annotations.get(f"{LWS}size", "1"))):
         message = f"annotation {LWS}size: {text[:40]!r} is not a whole number from 1"
         return Gang(key, source, problem=Cause("InvalidPodGroup", message, "correct it"))
-    if not isinstance(found, LeaderWorkerSet):
+    if found is None:
         return Gang(key, source, size)
     resources = dict(found.leader)
     add(resources, found.worker, size - 1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.qos_and_requests import RESTARTS, count_in
 from scheduler.core.model.amounts import is_bytes
+from scheduler.core.model.grouping import grouped
 from scheduler.core.model.objects import Pod
 
 _FORGOTTEN_BELOW = 1e-3  # Core seconds. Or every namespace that ever was would stay in the tree.
@@ -57,10 +58,8 @@ class History:
         owners = {record.owner for record in self.displaced}
         pods = [pod for pod in cluster.waiting.values() if pod.owner in owners]
         waiting, taken = {pod.uid for pod in pods}, {r.replacement for r in self.displaced}
-        unpaired: dict[str, list[Pod]] = {}
-        for pod in sorted(pods, key=lambda pod: (pod.created, pod.key)):
-            if pod.uid not in taken:
-                unpaired.setdefault(pod.owner, []).append(pod)
+        pods.sort(key=lambda pod: (pod.created, pod.key))
+        unpaired = grouped((pod.owner, pod) for pod in pods if pod.uid not in taken)
         kept = []
         for record in self.displaced:
             mine = [] if record.replacement else unpaired.get(record.owner, [])

@@ -1,20 +1,28 @@
 """The nodes as columns, in the order of their names, so that one step judges them all."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scheduler.core.model.amounts import LARGEST, PODS, Amounts
+from scheduler.core.model.columns import Column, Mask, Scores
 from scheduler.core.model.objects import Node
 
-Mask = NDArray[np.bool_]
-Column = NDArray[np.int64]
-Scores = NDArray[np.float64]
 T = TypeVar("T")
 
 _MEMO_ENTRIES = 2048
+
+
+class Columns(dict[str, Column]):
+    """By resource. One that no node has reads as zeros, and is not stored."""
+
+    def __init__(self, zeros: Column, columns: dict[str, Column]) -> None:
+        super().__init__(columns)
+        self._zeros = zeros
+
+    def __missing__(self, resource: str) -> Column:
+        return self._zeros
 
 
 class NodeTable:
@@ -26,50 +34,48 @@ class NodeTable:
         self.row = {name: row for row, name in enumerate(self.names)}
         self.everywhere: Mask = np.ones(len(self.nodes), np.bool_)
         self._spare_slots_percent = spare_slots_percent
-        self._zeros = self.column()
         self.resources = sorted({name for node in self.nodes for name in node.allocatable})
-        self._allocatable = {name: self.column() for name in self.resources}
-        self._free = {name: self.column() for name in self.resources}
-        self._usable = {name: self.column() for name in self.resources}
-        self._pooled = {name: self.column() for name in self.resources}
-        self._memo: dict[Hashable, Any] = {}
+        self.allocatable = self._columns()
+        self.free = self._columns()  # Negative where an offer has fallen below what is bound.
+        self.usable = self._columns()  # What would be free with all of our pods gone.
+        # As `usable`, but by the Node's own figure, which covers the pods that run there.
+        self.pooled = self._columns()
+        self._memo: dict[Hashable, object] = {}
 
     def column(self) -> Column:
         return np.zeros(len(self.nodes), np.int64)
 
-    def allocatable(self, resource: str) -> Column:
-        return self._allocatable.get(resource, self._zeros)
+    def _columns(self) -> Columns:
+        return Columns(self.column(), {name: self.column() for name in self.resources})
 
-    def free(self, resource: str) -> Column:
-        """Negative where an offer has fallen below what is bound."""
-        return self._free.get(resource, self._zeros)
+    def short(self, requests: Amounts, row: int) -> dict[str, int]:
+        """What one node lacks for them."""
+        short = ((r, amount - int(self.free[r][row])) for r, amount in requests.items())
+        return {resource: amount for resource, amount in short if amount > 0}
 
-    def usable(self, resource: str) -> Column:
-        """What would be free with all of our pods gone."""
-        return self._usable.get(resource, self._zeros)
-
-    def pooled(self, resource: str) -> Column:
-        """As `usable`, but by the Node's own figure, which covers the pods that run there."""
-        return self._pooled.get(resource, self._zeros)
+    def headroom(self, requests: Amounts) -> Scores:
+        """How many times over each node has them free."""
+        times: Scores = np.min([self.free[r] / amount for r, amount in requests.items()], axis=0)
+        return times
 
     def set_node(self, node: Node, used: Amounts, foreign: Amounts, offered: Amounts) -> None:
         """`offered`: the most that may be spent of a resource, where its lender says so."""
         row = self.row[node.name]
         self.nodes[row] = node
-        for resource, column in self._allocatable.items():
+        for resource, column in self.allocatable.items():
             amount = min(node.allocatable.get(resource, 0), LARGEST // 2)
             if resource == PODS:
                 amount -= int(amount * self._spare_slots_percent / 100)
-            self._pooled[resource][row] = max(amount - foreign.get(resource, 0), 0)
+            self.pooled[resource][row] = max(amount - foreign.get(resource, 0), 0)
             column[row] = amount = min(amount, offered.get(resource, amount))
-            self._free[resource][row] = amount - min(used.get(resource, 0), LARGEST)
-            self._usable[resource][row] = max(amount - foreign.get(resource, 0), 0)
+            self.free[resource][row] = amount - min(used.get(resource, 0), LARGEST)
+            self.usable[resource][row] = max(amount - foreign.get(resource, 0), 0)
 
     def set_used(self, row: int, resources: Iterable[str], used: Amounts) -> None:
         for resource in resources:
-            if (column := self._free.get(resource)) is not None:
+            if (column := self.free.get(resource)) is not None:
                 taken = min(used.get(resource, 0), LARGEST)
-                column[row] = self._allocatable[resource][row] - taken
+                column[row] = self.allocatable[resource][row] - taken
 
     def memo(self, key: Hashable, work: Callable[[], T]) -> T:
         """For what depends only on names, labels and taints. Never change what it returns."""
@@ -77,8 +83,7 @@ class NodeTable:
             if len(self._memo) >= _MEMO_ENTRIES:
                 self._memo.clear()
             self._memo[key] = work()
-        found: T = self._memo[key]
-        return found
+        return cast(T, self._memo[key])
 
     def where(self, test: Callable[[Node], bool]) -> Mask:
         return np.fromiter(map(test, self.nodes), np.bool_, len(self.nodes))

@@ -2,10 +2,10 @@
 
 import json
 
-from scheduler.core.model.amounts import PODS, round_up, spell
+from scheduler.core.model.amounts import PODS, count, round_up, spell
 from scheduler.core.model.copying import changed
 from scheduler.core.model.objects import Cause, Pod, Strategy
-from scheduler.core.settings.schema import DEFAULT_QUEUE, NORMAL, STRATEGIES, Settings, User
+from scheduler.core.settings.schema import DEFAULT_QUEUE, STRATEGIES, Settings
 
 QOS = "slackwater.io/qos"
 NICE = "slackwater.io/nice"
@@ -14,7 +14,7 @@ SCORING_TYPE = "volcano.sh/resource-strategy-scoring-type"
 SCORING_WEIGHTS = "volcano.sh/resource-strategy-weight"
 
 
-def enrol(pod: Pod, settings: Settings) -> Pod:
+def apply_settings(pod: Pod, settings: Settings) -> Pod:
     asked = {resource: amount for resource, amount in pod.declared.items() if amount}
     if pod.scheduler not in settings.scheduler_names:
         return changed(pod, ours=False, requests=asked | {PODS: 1})
@@ -48,36 +48,16 @@ def enrol(pod: Pod, settings: Settings) -> Pod:
 
 def count_in(pod: Pod, annotation: str) -> int | None:
     """0 if it is absent, None if it is not a count."""
-    text = pod.annotations.get(annotation, "0").strip()
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 11 else None
-
-
-def default_qos(user: User | None, settings: Settings) -> tuple[str, str]:
-    """The QOS of a pod that asks for none, and where it comes from."""
-    if user and user.default_qos:
-        return user.default_qos, f"defaultQos of user {user.name}"
-    listed = user.allowed_qos if user and user.allowed_qos is not None else settings.allowed_qos
-    if listed and len(listed) == 1:
-        return listed[0], "the only QOS that the user is allowed"
-    if settings.default_qos:
-        return settings.default_qos, "the cluster's defaultQos"
-    return NORMAL, "the built-in default"
-
-
-def allowed_qos(user: User | None, settings: Settings) -> tuple[str, ...]:
-    for listed in (user.allowed_qos if user else None, settings.allowed_qos):
-        if listed is not None:
-            return listed
-    return (default_qos(user, settings)[0],)
+    return count(pod.annotations.get(annotation, "0"), digits=10)
 
 
 def _qos(pod: Pod, name: str, settings: Settings) -> tuple[str, str, Cause | None]:
     user = settings.user_by_name.get(name)
-    default, origin = default_qos(user, settings)
+    default, origin = settings.default_qos_of(user)
     asked = pod.annotations.get(QOS, "").strip()
     if not asked:
         return default, origin, None
-    allowed = allowed_qos(user, settings)
+    allowed = settings.allowed_qos_of(user)
     for qos in (asked, *allowed):
         if qos in allowed and qos.lower() == asked.lower():
             return qos, f"annotation {QOS}", None

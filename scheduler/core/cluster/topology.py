@@ -1,16 +1,20 @@
-"""The HyperNodes as sets of rows of the node table."""
+"""The HyperNodes, given or discovered from labels, as sets of rows of the node table."""
 
+import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kube.selectors import matches
-from scheduler.core.cluster.node_table import Mask, NodeTable, Scores
+from scheduler.core.cluster.node_table import NodeTable
+from scheduler.core.model.columns import Mask
 from scheduler.core.model.gangs import HyperNode, HyperNodeSpec, NetworkTopology
-from scheduler.core.settings.discovery import Discovery, discover
+from scheduler.core.model.grouping import grouped
+from scheduler.core.model.objects import Node
+from scheduler.core.settings.schema import Discovery
 
 _NAMES_SHOWN = 8
 
@@ -31,7 +35,9 @@ class Topology:
         self.table = table
         given = {name: each for name, each in objects.items() if not each.discovered}
         self.discovered = {
-            name: spec for name, spec in discover(sources, table.nodes).items() if name not in given
+            name: spec
+            for name, spec in _discover(sources, table.nodes).items()
+            if name not in given
         }
         self.faults = {name: each.problem for name, each in given.items() if each.problem}
         self.notes: dict[str, str] = {}  # Mistakes that leave it in use.
@@ -52,24 +58,22 @@ class Topology:
             for row in domain.rows.tolist():
                 self.holding[row].append(domain)
 
-    def highest_tier(self, closeness: NetworkTopology) -> int | None:
+    def highest_tier(self, wanted: NetworkTopology) -> int | None:
         """None if no HyperNode has the tier's name."""
-        if not closeness.tier_name:
-            return self.root.tier if closeness.tier is None else closeness.tier
-        named = (
-            d.tier for d in self.domains if self._specs[d.name].tier_name == closeness.tier_name
-        )
+        if not wanted.tier_name:
+            return self.root.tier if wanted.tier is None else wanted.tier
+        named = (d.tier for d in self.domains if self._specs[d.name].tier_name == wanted.tier_name)
         return max(named, default=None)
 
-    def allowed(self, closeness: NetworkTopology | None, rows: Iterable[int]) -> list[Domain]:
+    def allowed(self, wanted: NetworkTopology | None, rows: Iterable[int]) -> list[Domain]:
         """Where a gang may be that has pods on these rows already."""
-        if closeness is None:
+        if wanted is None:
             return [self.root]
-        highest = self.highest_tier(closeness)
+        highest = self.highest_tier(wanted)
         found = [each for each in self.domains if highest is not None and each.tier <= highest]
         for row in rows:
             found = [each for each in self.holding[row] if each in found]
-        return found if closeness.hard else [*found, self.root]
+        return found if wanted.hard else [*found, self.root]
 
     def mask(self, domain: Domain) -> Mask:
         mask = ~self.table.everywhere
@@ -121,23 +125,32 @@ class Topology:
                 self.faults |= dict.fromkeys(ring, f"it is in a cycle of members: {shown}")
 
 
-class Nearness:
-    """Each node's score for being close to the pods of a gang that are placed so far."""
+def _discover(sources: Iterable[Discovery], nodes: list[Node]) -> dict[str, HyperNodeSpec]:
+    found: dict[str, HyperNodeSpec] = {}
+    for source in sources:
+        for name, levels in source.config.network_topology_types.items() if source.enabled else ():
+            found.update(_of_one(name, [level.node_label for level in levels[-2::-1]], nodes))
+    return found
 
-    def __init__(self, topology: Topology, rows: Iterable[int], weight: int) -> None:
-        self.scores: Scores = np.zeros(len(topology.holding))
-        self._topology = topology
-        self._weight = weight
-        self._entered: set[Domain] = set()
-        for row in rows:
-            self.add(row)
 
-    def add(self, row: int) -> None:
-        for domain in self._topology.holding[row]:
-            if domain not in self._entered:
-                self._entered.add(domain)
-                score = self._weight * self._topology.closeness(domain)
-                self.scores[domain.rows] = np.maximum(self.scores[domain.rows], score)
+def _of_one(
+    topology: str, labels: list[str], nodes: list[Node]
+) -> Iterator[tuple[str, HyperNodeSpec]]:
+    """`labels` go from tier 1 upward."""
+    by_path = grouped((tuple(map(node.labels.get, labels)), node.name) for node in nodes)
+    members: dict[tuple[str, int], set[str]] = {}
+    for path, inside in by_path.items():
+        known = path[: path.index(None)] if None in path else path
+        below = inside
+        for tier in range(1, len(known) + 1):
+            # The values above count too, or every cluster's rack 1 would be the same rack.
+            digest = hashlib.sha256(repr((topology, known[tier - 1 :])).encode()).hexdigest()
+            name = f"hypernode-{topology.lower()}-tier{tier}-{digest[:12]}"
+            members.setdefault((name, tier), set()).update(below)
+            below = [name]
+    for (name, tier), names in members.items():
+        listed, label = tuple(sorted(names)), labels[tier - 1]
+        yield name, HyperNodeSpec(tier, label, *((listed, ()) if tier == 1 else ((), listed)))
 
 
 def _matching(patterns: Iterable[str], names: Iterable[str]) -> list[str]:

@@ -1,23 +1,22 @@
 """How many of a gang's pods each HyperNode could take. Counting rules out most before any trial."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.core.cluster.node_table import Column, Mask
+from scheduler.core.cluster.node_table import Columns
 from scheduler.core.cluster.topology import Domain
 from scheduler.core.gangs.readiness import gang_state
-from scheduler.core.model.decision import DomainRoom
+from scheduler.core.model.columns import Column, Mask
 from scheduler.core.model.gangs import Gang
 from scheduler.core.model.group import Group
+from scheduler.core.model.grouping import grouped
 from scheduler.core.model.objects import Pod
 from scheduler.core.placement.placer import Placer
 
 _SHAPES_COUNTED = 8
-
-Room = Callable[[str], Column]  # By resource, what each node has to give.
 
 
 class Option(NamedTuple):
@@ -26,14 +25,15 @@ class Option(NamedTuple):
     possible: bool  # False if its minimum cannot.
 
 
-class GangRoom:
+class GangCapacity:
     """Lasts for one group's turn."""
 
     def __init__(self, placer: Placer, group: Group, gang: Gang) -> None:
         self._placer = placer
         self._cluster = cluster = placer.cluster
         self._table = table = placer.table
-        self._group = group
+        self.group = group
+        self.gang = gang
         self.state = state = gang_state(cluster, gang.key)
         nodes = {cluster.placed[pod.key] for pod in state.holding}
         self.rows = sorted(table.row[node] for node in nodes if node in table.row)
@@ -46,41 +46,41 @@ class GangRoom:
             if not state.counted and amount > asked.get(resource, 0)
         }
 
-    def by_hypernode(self) -> tuple[DomainRoom, ...]:
-        """For `explain`: the HyperNodes that it may use, the roomiest first."""
-        rooms = (
-            DomainRoom(now.domain.name, now.domain.tier, len(now.domain.rows), now.pods, ever.pods)
-            for now, ever in zip(self.as_it_is, self.when_drained, strict=True)
-            if now.domain.name
-        )
-        return tuple(sorted(rooms, key=lambda room: (-room.pods, room.tier, room.name)))
-
     @cached_property
     def as_it_is(self) -> list[Option]:
         return self.options(self._table.free, self._table.everywhere)
 
     @cached_property
     def when_drained(self) -> list[Option]:
-        table = self._table
-        room = {r: table.usable(r).copy() for r in {*self._group.whole.requests, *self.beyond}}
-        for pod in self.state.holding:
-            if (row := table.row.get(self._cluster.placed[pod.key])) is not None:
-                for resource in room.keys() & pod.requests.keys():
-                    room[resource][row] -= pod.requests[resource]
-        return self.options(room.__getitem__, table.everywhere)
+        resources = {*self.group.whole.requests, *self.beyond}
+        room = self._adjusted(self._table.usable, resources, self.state.holding, -1)
+        return self.options(room, self._table.everywhere)
+
+    def without(self, pods: Iterable[Pod], among: Mask) -> list[Option]:
+        room = self._adjusted(self._table.free, {*self.group.whole.requests}, pods, 1)
+        return self.options({r: self._table.free[r] for r in self.beyond} | room, among)
+
+    def _adjusted(
+        self, columns: Columns, resources: set[str], pods: Iterable[Pod], sign: int
+    ) -> dict[str, Column]:
+        """A copy, with the pods' requests added on their nodes, or with -1 taken off."""
+        room = {resource: columns[resource].copy() for resource in resources}
+        for pod in {pod.key: pod for pod in pods}.values():
+            if (row := self._table.row.get(self._cluster.placed.get(pod.key, ""))) is not None:
+                for resource in resources & pod.requests.keys():
+                    room[resource][row] += sign * pod.requests[resource]
+        return room
 
     @cached_property
     def shapes(self) -> list[tuple[Pod, int]]:
         """A pod of each kind, and how many there are like it."""
-        alike: dict[object, list[Pod]] = {}
-        for pod in self._group.pods:
-            reach = self._placer.suitable(pod).tobytes() if pod.claims else None
-            alike.setdefault((pod.shape, reach, self._is_solitary(pod)), []).append(pod)
-        return sorted(((pods[0], len(pods)) for pods in alike.values()), key=lambda kind: -kind[1])
+        suitable, pods = self._placer.suitable, self.group.pods
+        alike = grouped(((p.size, suitable(p).tobytes(), self._is_solitary(p)), p) for p in pods)
+        return sorted(((each[0], len(each)) for each in alike.values()), key=lambda kind: -kind[1])
 
     def _is_solitary(self, pod: Pod) -> bool:
         """Whether no two like it can share a node."""
-        rules, first = pod.peer_rules, self._group.first
+        rules, first = pod.peer_rules, self.group.first
         if rules != first.peer_rules or not (rules.ports or rules.anti_affinity):
             return False
         return bool(rules.ports) or any(
@@ -88,18 +88,18 @@ class GangRoom:
             for term in rules.anti_affinity
         )
 
-    def options(self, room: Room, among: Mask) -> list[Option]:
+    def options(self, room: Mapping[str, Column], among: Mask) -> list[Option]:
         """Never too low, and exact for pods that are alike and ask only for amounts."""
-        group, counted = self._group, []
+        group, counted = self.group, []
         for pod, alike in self.shapes[:_SHAPES_COUNTED]:
-            slots = np.min([room(r) // amount for r, amount in pod.requests.items()], axis=0)
+            slots = np.min([room[r] // amount for r, amount in pod.requests.items()], axis=0)
             most = 1 if self._is_solitary(pod) else alike
             counted.append((slots.clip(0, most) * (self._placer.suitable(pod) & among), alike))
         uncounted = sum(alike for _, alike in self.shapes[_SHAPES_COUNTED:])
         wanted = dict(group.least.requests) if group.minimum == len(group.pods) else {}
         useful = among & np.any([self._placer.suitable(pod) for pod, _ in self.shapes], axis=0)
-        totals = [(np.maximum(room(r), 0) * useful, amount) for r, amount in wanted.items()]
-        totals += [(np.maximum(room(r), 0), amount) for r, amount in self.beyond.items()]
+        totals = [(np.maximum(room[r], 0) * useful, amount) for r, amount in wanted.items()]
+        totals += [(np.maximum(room[r], 0), amount) for r, amount in self.beyond.items()]
         options = []
         for domain in self.domains:
             rows = domain.rows

@@ -1,11 +1,11 @@
 """A gang's minResources: room that it needs to start, and is owed once it has."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.gangs.placer import GangFit
+from scheduler.core.gangs.capacity import GangCapacity
 from scheduler.core.gangs.readiness import gang_state
 from scheduler.core.model.amounts import Amounts, add, spell, summed
 from scheduler.core.model.gangs import Gang
@@ -13,7 +13,7 @@ from scheduler.core.model.objects import Cause, Pod
 from scheduler.core.queues.quota import Queues
 
 
-class Promises:
+class MinResources:
     """What started gangs will still need for pods that do not exist yet. Lasts for one cycle."""
 
     def __init__(self, cluster: Cluster, queues: Queues) -> None:
@@ -26,22 +26,22 @@ class Promises:
                 if state.holding and (unspent := state.unspent):
                     self._owed[key] = unspent
 
-    def make(self, gang: Gang) -> None:
+    def promise(self, gang: Gang) -> None:
         """Once it is placed."""
         if gang.min_resources and (unspent := gang_state(self._cluster, gang.key).unspent):
             self._owed[gang.key] = unspent
 
-    def shortage(self, fit: GangFit, freeable: Callable[[], list[Pod]]) -> Cause | None:
+    def shortage(self, capacity: GangCapacity, freeable: Iterable[Pod]) -> Cause | None:
         """minResources against the cluster and the queue, less what started gangs are owed."""
-        gang, group = fit.gang, fit.group
-        if fit.room.state.counted or not (fit.room.beyond or (self._owed and gang.min_resources)):
+        gang, group = capacity.gang, capacity.group
+        if capacity.state.counted or not (capacity.beyond or (self._owed and gang.min_resources)):
             return None
-        if not (fit.room.beyond or any(option.possible for option in fit.room.as_it_is)):
+        if not (capacity.beyond or any(option.possible for option in capacity.as_it_is)):
             return None  # It lacks nodes in any case, and so should have room kept for it.
-        going = freeable()
+        going = {pod.key: pod for pod in freeable}.values()
         room = summed(pod.requests for pod in going)
         for resource in gang.min_resources:
-            free = np.maximum(self._cluster.table.free(resource), 0).sum(dtype=float)
+            free = np.maximum(self._cluster.table.free[resource], 0).sum(dtype=float)
             owed = sum(each.get(resource, 0) for each in self._owed.values())
             room[resource] = room.get(resource, 0) + int(free) - owed
         if cause := _lacks(gang, room, "the cluster"):

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 
 from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.cluster.gang_membership import task_of
 from scheduler.core.model.amounts import add
 from scheduler.core.model.decision import Verdict
 from scheduler.core.model.gangs import Gang
 from scheduler.core.model.group import Group
+from scheduler.core.model.grouping import grouped
 from scheduler.core.model.objects import Cause, Pod
 from scheduler.core.placement.placer import Placer
 
@@ -35,7 +35,7 @@ class GangState:
 
     @property
     def tasks_short(self) -> dict[str, int]:
-        have = Counter(map(task_of, self.counted))
+        have = Counter(pod.task for pod in self.counted)
         return {t: n - have[t] for t, n in self.gang.min_task_member.items() if n > have[t]}
 
     @property
@@ -70,13 +70,9 @@ def form_groups(
     placer: Placer, pods: Iterable[Pod], verdicts: MutableMapping[str, Verdict]
 ) -> list[Group]:
     """Adds a verdict for each pod that is in none of the groups."""
-    cluster, groups = placer.cluster, []
-    ready: dict[str, list[Pod]] = {}
-    for pod in pods:
-        if gang := cluster.gangs.of.get(pod.key):
-            ready.setdefault(gang.key, []).append(pod)
-        else:
-            groups.append(Group((pod,)))
+    cluster, of = placer.cluster, placer.cluster.gangs.of
+    ready = grouped((of[pod.key].key if pod.key in of else "", pod) for pod in pods)
+    groups = [Group((pod,)) for pod in ready.pop("", ())]
     for key, members in ready.items():
         state = gang_state(cluster, key)
         if not (state.short or state.gang.network_topology or state.gang.problem) and state.counted:
@@ -104,7 +100,7 @@ def _fault(cluster: Cluster, state: GangState, members: list[Pod]) -> Cause | No
 
 
 def _too_few(state: GangState, members: list[Pod], verdicts: Mapping[str, Verdict]) -> Cause | None:
-    gang, have = state.gang, Counter(map(task_of, [*members, *state.counted]))
+    gang, have = state.gang, Counter(pod.task for pod in (*members, *state.counted))
     lacking = [(t, n) for t, n in sorted(gang.min_task_member.items()) if have[t] < n]
     if lacking:
         task, least = lacking[0]
@@ -123,24 +119,24 @@ def _too_few(state: GangState, members: list[Pod], verdicts: Mapping[str, Verdic
 
 def _group(placer: Placer, state: GangState, members: list[Pod]) -> Group:
     """The easiest pods that make up the minimum come first, and of those the hardest to place."""
-    pool = placer.cluster.pool
+    pool, shape = placer.cluster.pool, placer.shape
     sizes = {
-        shape: (
-            -int(placer.suitable(pod).sum()),
+        each: (
+            -int(each.suitable.sum()),
             max(amount / (pool.get(r) or 1) for r, amount in pod.requests.items()),
-            sorted(pod.requests.items()),
+            pod.size,
         )
-        for shape, pod in {pod.shape: pod for pod in members}.items()
+        for each, pod in {shape(pod): pod for pod in members}.items()
     }
-    members.sort(key=lambda pod: (-pod.priority, sizes[pod.shape], pod.created, pod.key))
+    members.sort(key=lambda pod: (-pod.priority, sizes[shape(pod)], pod.created, pod.key))
     minimum, tasks = max(state.short, 1), state.tasks_short
     wanted = Counter(tasks)
     essential: list[Pod] = []
     others: list[Pod] = []
     for pod in members:
-        wanted[task_of(pod)] -= 1
-        (essential if wanted[task_of(pod)] >= 0 else others).append(pod)
+        wanted[pod.task] -= 1
+        (essential if wanted[pod.task] >= 0 else others).append(pod)
     more = minimum - len(essential)
-    essential = sorted(essential + others[:more], key=lambda pod: sizes[pod.shape], reverse=True)
+    essential = sorted(essential + others[:more], key=lambda pod: sizes[shape(pod)], reverse=True)
     unfinished = bool(state.short and state.holding)
     return Group((*essential, *others[more:]), minimum, (), state.gang, tasks, unfinished)

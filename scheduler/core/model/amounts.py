@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from typing import TypeVar
 
 Amounts = Mapping[str, int]
+K = TypeVar("K")
 
 CPU, MEMORY, PODS = "cpu", "memory", "pods"
 BATCH_CPU, BATCH_MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
@@ -18,7 +20,13 @@ def whole(resource: str, quantity: Fraction) -> int:
     return min(math.ceil(quantity * 1000 if resource == CPU else quantity), LARGEST)
 
 
-def add(total: dict[str, int], amounts: Amounts, sign: int = 1) -> None:
+def count(text: str, digits: int = 9) -> int | None:
+    """None unless the text is a whole number from 0."""
+    text = text.strip()
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= digits else None
+
+
+def add(total: dict[K, int], amounts: Mapping[K, int], sign: int = 1) -> None:
     """In place. Zeros go, so that a total does not depend on how it came about."""
     for resource, amount in amounts.items():
         if value := total.get(resource, 0) + sign * amount:

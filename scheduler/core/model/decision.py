@@ -7,10 +7,8 @@ from typing import NamedTuple
 from scheduler.core.model.amounts import Amounts
 from scheduler.core.model.objects import Cause, Pod
 from scheduler.core.model.times import moment
-from scheduler.core.order.priority import Term
-from scheduler.core.placement.no_fit import NodeVerdict
-from scheduler.core.placement.placer import Assignments as Assignments
-from scheduler.core.queues.quota import Bounds
+
+Assignments = tuple[tuple[Pod, str], ...]  # Pods, each with its node.
 
 
 class Binding(NamedTuple):
@@ -47,6 +45,25 @@ class Verdict(NamedTuple):
         start = "" if self.start is None else f"; expected start {moment(self.start)}"
         text = f"{reason}: {message}{start}" + (f". Remedy: {remedy}" if remedy else "")
         return "Unschedulable" if self.no_room else reason, text
+
+
+class Term(NamedTuple):
+    name: str
+    weight: float
+    factor: float
+
+
+class NodeVerdict(NamedTuple):
+    node: str
+    rejected_by: tuple[str, ...]  # Other than by amounts.
+    short: Mapping[str, int]
+    score: float
+
+
+class Bounds(NamedTuple):
+    guarantee: Amounts  # Never lent.
+    share: Amounts  # What is used beyond this is borrowed, and can be reclaimed.
+    ceiling: Amounts  # Only the resources that have one.
 
 
 class QueueState(NamedTuple):

@@ -1,18 +1,16 @@
-"""The unit that is placed, preempts and backfills: pods that start together or not at all."""
+"""The unit that takes a turn: pods that start together or not at all. A lone pod is one too."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
-from scheduler.core.cluster.gang_membership import task_of
-from scheduler.core.cluster.node_table import Mask
 from scheduler.core.model.amounts import summed
+from scheduler.core.model.columns import Mask
 from scheduler.core.model.gangs import Gang
-from scheduler.core.model.objects import Pod
+from scheduler.core.model.objects import Cause, Pod
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Group:
     """Its pods wait, and share one queue and QOS. The first `minimum` of them would be enough."""
 
@@ -23,24 +21,25 @@ class Group:
     tasks: Mapping[str, int] = field(default_factory=dict)  # How many of each must fit.
     unfinished: bool = False  # Other pods of its gang hold room, and are of no use without these.
 
-    @property
-    def first(self) -> Pod:
-        return self.pods[0]
-
-    @cached_property
-    def least(self) -> Pod:
-        """One pod that stands for its minimum, for the limits on queues and users."""
-        return as_one(self.pods[: self.minimum])
-
-    @cached_property
-    def whole(self) -> Pod:
-        return as_one(self.pods)
+    def __post_init__(self) -> None:
+        self.first = self.pods[0]
+        # To limits and reservations, its minimum and its whole are each one large pod.
+        self.least = self.whole = _as_one(self.pods)
+        if self.minimum < len(self.pods):
+            self.least = _as_one(self.pods[: self.minimum])
 
     def has_its_tasks(self, pods: Iterable[Pod]) -> bool:
-        return not self.tasks or Counter(self.tasks) <= Counter(map(task_of, pods))
+        return not self.tasks or Counter(self.tasks) <= Counter(pod.task for pod in pods)
+
+    def for_all(self, cause: Cause) -> Cause:
+        """Word a cause that was found for `least`."""
+        if not self.gang or self.minimum == 1:
+            return cause
+        whole = f"{self.minimum} pods of gang {self.gang.key} must start as one"
+        return cause._replace(message=f"{whole}: {cause.message}")
 
 
-def as_one(pods: Sequence[Pod]) -> Pod:
+def _as_one(pods: Sequence[Pod]) -> Pod:
     """It asks for all that they do, for as long as any of them runs."""
     if len(pods) == 1:
         return pods[0]

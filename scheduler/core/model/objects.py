@@ -1,12 +1,14 @@
 """What the scheduler knows of each kind of object. Times are seconds since the epoch."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from kube.selectors import Requirement, Selector
 from scheduler.core.model.amounts import Amounts
+
+_TASK = "volcano.sh/task-spec"
 
 
 class Taint(NamedTuple):
@@ -126,7 +128,7 @@ class Pod:
     problem: Cause | None = None
     version: str = field(default="", compare=False)  # Its resourceVersion, or an older one.
 
-    # `enrol` fills in the rest from the settings.
+    # `apply_settings` fills in the rest from the settings.
     ours: bool = False
     requests: Amounts = field(default_factory=dict)  # Rounded, and with its pod slot.
     user: str = ""
@@ -150,10 +152,19 @@ class Pod:
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 
+    @property
+    def task(self) -> str:
+        return self.annotations.get(_TASK) or self.labels.get(_TASK, "")
+
     @cached_property
-    def shape(self) -> Hashable:
-        """Equal for pods that an empty node would treat alike."""
-        return (self.queue, tuple(sorted(self.requests.items())), self.node_rules)
+    def identity(self) -> tuple[object, ...]:
+        """All that other pods' selectors see of it."""
+        return self.namespace, *sorted(self.labels.items())
+
+    @cached_property
+    def size(self) -> tuple[tuple[str, int], ...]:
+        """Its requests in the order of their names, and fit to be a key."""
+        return tuple(sorted(self.requests.items()))
 
 
 @dataclass(frozen=True)

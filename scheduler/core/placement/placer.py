@@ -1,93 +1,114 @@
-"""Where a pod may go, and trial placement of a whole group."""
+"""Runs the plugins: where a pod may go, where it would go best, and which pods are alike."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.cluster.node_table import Mask
+from scheduler.core.cluster.trial import Trial
+from scheduler.core.model.columns import Mask, Scores
+from scheduler.core.model.decision import Assignments
 from scheduler.core.model.group import Group
-from scheduler.core.model.objects import Offer, Pod
-from scheduler.core.plugins import volumes
-from scheduler.core.plugins.filters import Bar, node_bars, passing, peer_bars, room_bars
-from scheduler.core.plugins.resource_strategy_fit import Scorer
+from scheduler.core.model.objects import Pod
+from scheduler.core.plugins.api import Filter, LiftedBy, Plugin, Rejection, Scorer, passing
 
-Assignments = tuple[tuple[Pod, str], ...]  # Pods, each with its node.
-Seater = Callable[[Pod, Mask], str | None]  # Finds the pod a node among those given.
+Chooser = Callable[[Trial, Pod, Mask], str | None]  # Finds the pod a node among those given.
 
-_LAPSED, _HELD = "the agent's Lease has expired", "the agent has stopped batch placement"
+
+@dataclass(eq=False)
+class Shape:
+    """Shared by the pods that an empty cluster would treat alike."""
+
+    suitable: Mask  # The nodes that pass the fixed filters and are large enough.
 
 
 class Placer:
     """Lasts for one cycle."""
 
-    def __init__(self, cluster: Cluster, now: float) -> None:
+    def __init__(self, plugins: Iterable[type[Plugin]], cluster: Cluster, now: float) -> None:
         self.cluster = cluster
         self.table = cluster.table
-        self.scorer = Scorer(cluster)
-        self._closed: dict[tuple[str, str], list[str]] = {}  # Nodes, by resource and cause.
-        for offer in cluster.objects["Lease"].values():
-            if isinstance(offer, Offer):
-                lapsed = offer.expires <= now
-                for resource in offer.resources if lapsed else offer.held:
-                    cause = _LAPSED if lapsed else _HELD
-                    self._closed.setdefault((resource, cause), []).append(offer.node)
-        self._suitable: dict[Hashable, Mask] = {}
+        self._fixed: list[Filter] = []
+        self._changing: list[Filter] = []
+        self._scorers: list[Scorer] = []
+        for each in (plugin(cluster, now) for plugin in plugins):
+            if isinstance(each, Filter):
+                (self._fixed if each.lifted_by is LiftedBy.NOTHING else self._changing).append(each)
+            if isinstance(each, Scorer):
+                self._scorers.append(each)
+        self._shapes: dict[Hashable, Shape] = {}
+        self._shape_of: dict[str, Shape] = {}  # By pod.
 
-    def fixed_bars(self, pod: Pod) -> Iterator[Bar]:
-        """Those that preemption cannot lift."""
-        yield from node_bars(self.cluster, pod)
-        yield from volumes.reach_bars(self.cluster, pod)
-        for (resource, cause), nodes in self._closed.items():
-            if resource in pod.requests:
-                yield Bar(cause, self.table.only(nodes))
-        if self.cluster.avoided:
-            yield Bar("the kubelet has just refused a pod", self.table.only(self.cluster.avoided))
+    def fixed_rejections(self, pod: Pod) -> Iterator[Rejection]:
+        return _rejections(self._fixed, pod)
 
-    def changing_bars(self, pod: Pod) -> Iterator[Bar]:
-        yield from room_bars(self.table, pod)
-        yield from peer_bars(self.cluster, pod)
-        if pod.claims:
-            yield from volumes.use_bars(self.cluster, pod)
+    def changing_rejections(self, pod: Pod) -> Iterator[Rejection]:
+        return _rejections(self._changing, pod)
+
+    def shape(self, pod: Pod) -> Shape:
+        if shape := self._shape_of.get(pod.key):
+            return shape
+        key = (pod.size, *[each.reads(pod) for each in self._fixed])
+        if not (shape := self._shapes.get(key)):
+            shape = self._shapes[key] = Shape(passing(self.table, self.fixed_rejections(pod)))
+            for resource, amount in pod.size:
+                shape.suitable &= self.table.allocatable[resource] >= amount
+        self._shape_of[pod.key] = shape
+        return shape
+
+    def equivalence_key(self, group: Group) -> Hashable:
+        """Equal for groups of which the later cannot fit if the earlier did not."""
+        pod = group.first
+        if group.gang or pod.nominated or pod.group:
+            return group
+        key = [self.shape(pod), pod.queue, pod.qos, pod.priority, pod.may_preempt, pod.time_limit_s]
+        for each in self._changing:
+            key.append(read := each.reads(pod))
+            if read is not None and each.lifted_by is LiftedBy.PODS_COMING_OR_LEAVING:
+                return group
+        return tuple(key)
 
     def suitable(self, pod: Pod) -> Mask:
-        """The nodes that pass the fixed filters and are large enough."""
-        key = (pod.shape, pod.claims and (pod.namespace, pod.claims))
-        if key not in self._suitable:
-            mask = passing(self.table, self.fixed_bars(pod))
-            for resource, amount in pod.requests.items():
-                mask &= self.table.allocatable(resource) >= amount
-            self._suitable[key] = mask
-        return self._suitable[key]
+        return self.shape(pod).suitable
 
-    def fitting(self, pod: Pod) -> Mask:
+    def feasible(self, pod: Pod) -> Mask:
         """The nodes that pass every filter as things stand."""
-        return self.suitable(pod) & passing(self.table, self.changing_bars(pod))
+        return self.suitable(pod) & passing(self.table, self.changing_rejections(pod))
 
-    def best(self, pod: Pod, among: Mask) -> str | None:
+    def scores(self, pod: Pod) -> Scores:
+        total = np.zeros(len(self.table.nodes))
+        for scorer in self._scorers:
+            if scorer.reads(pod) is not None:
+                total += scorer.score(pod)
+        return total
+
+    def best(self, pod: Pod, among: Mask, scores: Callable[[Pod], Scores]) -> str | None:
         """The highest score; of equals, the first by name."""
         if not among.any():
             return None
-        return self.table.names[int(np.where(among, self.scorer.total(pod), -np.inf).argmax())]
+        return self.table.names[int(np.where(among, scores(pod), -np.inf).argmax())]
 
-    def seat(self, group: Group, seater: Seater) -> Assignments:
+    def assign(self, trial: Trial, group: Group, among: Mask, choose: Chooser) -> Assignments:
         """Place the group within the first of its node sets that takes its minimum.
 
-        The pods stay placed, as does whatever `seater` lifted for them, until the caller rolls
-        back. If the group does not fit, nothing has changed.
+        That attempt is committed, with whatever `choose` removed for it. The others are dropped.
         """
-        cluster = self.cluster
-        for within in group.node_sets or (self.table.everywhere,):
-            mark, assignments, missed = cluster.mark(), [], 0
-            for pod in group.pods:
-                if node := seater(pod, within):
-                    cluster.place(pod, node)
-                    assignments.append((pod, node))
-                elif len(group.pods) - (missed := missed + 1) < group.minimum:
-                    break
-            if len(assignments) >= group.minimum and group.has_its_tasks(
-                pod for pod, _ in assignments
-            ):
-                return tuple(assignments)
-            cluster.rollback(mark)
+        for within in (each & among for each in group.node_sets) if group.node_sets else (among,):
+            with Trial(self.cluster) as attempt:
+                made, may_miss = attempt.assignments, len(group.pods) - group.minimum
+                for pod in group.pods:
+                    if node := choose(attempt, pod, within):
+                        attempt.assign(pod, node)
+                    elif (may_miss := may_miss - 1) < 0:
+                        break
+                if may_miss >= 0 and group.has_its_tasks(pod for pod, _ in made):
+                    attempt.commit(trial)
+                    return tuple(made)
         return ()
+
+
+def _rejections(filters: list[Filter], pod: Pod) -> Iterator[Rejection]:
+    for each in filters:
+        if each.reads(pod) is not None:
+            yield from each.filter(pod)

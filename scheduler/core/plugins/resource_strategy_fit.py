@@ -1,47 +1,95 @@
-"""How much a pod likes each node. The scores are added, and none of them bars a node."""
+"""Packs or spreads each resource, and keeps pods off nodes whose scarce ones they do not use."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cached_property
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import field_validator, model_validator
 
 from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.cluster.node_table import Scores
 from scheduler.core.model.amounts import PODS
+from scheduler.core.model.columns import Scores
 from scheduler.core.model.objects import Pod, Strategy
-from scheduler.core.plugins.filters import in_any, untolerated
-from scheduler.core.plugins.nodegroup import node_groups
-from scheduler.core.settings.schema import FIT, Arguments, Rule
+from scheduler.core.plugins.api import Scorer
+from scheduler.core.settings.schema import STRATEGIES, Settings
+from scheduler.core.settings.values import ByResource, Count, Names, Section, Weight
 
-# kube-scheduler weighs these two and three times as much as fit, which here spans 1000.
-PREFERRED_AFFINITY = 2000
-SOFT_TAINT = 3000
+NAME = "resource-strategy-fit"
 
 
-def wildcard_prefix(pattern: str) -> str | None:
-    """None unless the pattern is a prefix and then one `*`."""
-    prefix = pattern[:-1]
-    if not prefix or "*" in prefix or not pattern.endswith("*"):
-        return None
-    # No name has two slashes, so `vendor/gpu/*` can only mean the family `vendor/gpu...`.
-    return prefix.removesuffix("/") if prefix.count("/") > 1 else prefix
+class Rule(Section):
+    type: str = "LeastAllocated"
+    weight: Weight = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        folded = {str(key).strip().lower(): each for key, each in value.items()}
+        if unknown := sorted(folded.keys() - {"type", "weight"}):
+            raise ValueError(f"unknown key {unknown[0]!r}; a rule has type and weight")
+        return folded
+
+    @field_validator("type")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name.strip().lower() not in STRATEGIES:
+            raise ValueError(f"unknown strategy {name!r}; use MostAllocated or LeastAllocated")
+        return STRATEGIES[name.strip().lower()]
 
 
-class Scorer:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+class Sra(Section):
+    enable: bool = False
+    resources: Names = ()
+    weight: Count = 0
+    resource_weight: Annotated[Mapping[str, Weight], ByResource] = {}
+
+
+class Arguments(Section):
+    resource_strategy_fit_weight: Weight = 10
+    resources: Annotated[Mapping[str, Rule], ByResource] = {}
+    sra: Sra = Sra()
+
+
+_DEFAULTS, _EVEN = Arguments(), Rule()
+
+
+class ResourceStrategyFit(Scorer):
+    configured_as = (NAME, Arguments)
+
+    def __init__(self, cluster: Cluster, now: float) -> None:
+        super().__init__(cluster, now)
         settings = cluster.settings
-        plugin = settings.plugin(FIT)
-        arguments = plugin.arguments if plugin else _DEFAULTS
+        arguments = settings.arguments(Arguments) or _DEFAULTS
         weight = arguments.resource_strategy_fit_weight
         self._weight = 10 if weight < 0 else weight
         self._rules = arguments.resources or dict.fromkeys(settings.cpus + settings.memories, _EVEN)
         self._sra = arguments.sra
         self._strategies: dict[str, Strategy | None] = {}
-        self._avoidance: Scores | None = None
 
-    def total(self, pod: Pod) -> Scores:
-        scores = self.fit(pod)
-        for part in self.others(pod).values():
-            scores += part
+    def reads(self, pod: Pod) -> Hashable:
+        return pod.size, pod.strategies
+
+    def score(self, pod: Pod) -> Scores:
+        scores, sra = self._fit(pod), self._sra
+        if sra.enable and sra.weight and pod.requests.keys().isdisjoint(sra.resources):
+            present = np.all([self.table.allocatable[r] > 0 for r in pod.requests], axis=0)
+            scores += self._avoidance * present
         return scores
+
+    @classmethod
+    def warnings(cls, settings: Settings) -> Iterator[str]:
+        arguments = settings.arguments(Arguments) or _DEFAULTS
+        for pattern, rule in arguments.resources.items():
+            if "*" in pattern and _wildcard_prefix(pattern) is None:
+                yield f"{NAME}: {pattern} is dropped: a pattern has one *, last, after a prefix"
+            elif rule.weight <= 0:
+                yield f"{NAME}: the weight {rule.weight} of {pattern} counts as 1"
+        sra = arguments.sra
+        if sra.model_fields_set and not (sra.enable and sra.weight and sra.resources):
+            yield f"{NAME}: sra has no effect without enable: true, resources and a weight above 0"
 
     def strategy(self, resource: str) -> Strategy | None:
         """The rule with its name, or else the one with the longest matching prefix."""
@@ -49,7 +97,7 @@ class Scorer:
             prefixed = [
                 (len(prefix), pattern)
                 for pattern in self._rules
-                if (prefix := wildcard_prefix(pattern)) and resource.startswith(prefix)
+                if (prefix := _wildcard_prefix(pattern)) and resource.startswith(prefix)
             ]
             rule = self._rules.get(resource) or (prefixed and self._rules[max(prefixed)[1]])
             self._strategies[resource] = (
@@ -57,13 +105,13 @@ class Scorer:
             )
         return self._strategies[resource]
 
-    def fit(self, pod: Pod) -> Scores:
-        table = self._cluster.table
+    def _fit(self, pod: Pod) -> Scores:
+        table = self.table
         lookup = self.strategy if pod.strategies is None else dict(pod.strategies).get
         scores, fits, weights = np.zeros(len(table.nodes)), table.everywhere, 0
-        for resource, amount in sorted(pod.requests.items()):
+        for resource, amount in pod.size:
             if resource != PODS and (strategy := lookup(resource)):
-                allocatable, left = table.allocatable(resource), table.free(resource) - amount
+                allocatable, left = table.allocatable[resource], table.free[resource] - amount
                 absent = allocatable == 0
                 idle = left / np.maximum(allocatable, 1)
                 part = 1 - idle if strategy.packs else idle
@@ -75,33 +123,18 @@ class Scorer:
         scores *= 100 * self._weight / (weights or 1)
         return scores
 
-    def others(self, pod: Pod) -> dict[str, Scores]:
-        table, rules, found = self._cluster.table, pod.node_rules, {}
-        sra = self._sra
-        if sra.enable and sra.weight and pod.requests.keys().isdisjoint(sra.resources):
-            found["sra"] = self._avoid_scarce()
-            for resource in pod.requests:
-                found["sra"] = found["sra"] * (table.allocatable(resource) > 0)
-        if groups := node_groups(self._cluster, pod.queue):
-            found["nodegroup"] = groups[1]
-        if total := sum(weight for weight, _ in rules.preferred):
-            liked = np.sum([w * in_any(table, (term,)) for w, term in rules.preferred], axis=0)
-            found["affinity"] = PREFERRED_AFFINITY * liked / total
-        if soft := [nodes for _, nodes in untolerated(table, rules, "PreferNoSchedule")]:
-            found["taints"] = -SOFT_TAINT * np.sum(soft, axis=0, dtype=float)
-        return found
-
-    def _avoid_scarce(self) -> Scores:
-        if self._avoidance is None:
-            table, sra = self._cluster.table, self._sra
-            given = {name: sra.resource_weight.get(name, 1) for name in sra.resources}
-            weights = {name: 1 if weight < 0 else weight for name, weight in given.items()}
-            lacking = np.zeros(len(table.nodes))
-            for name, weight in weights.items():
-                lacking += weight * (table.allocatable(name) == 0)
-            self._avoidance = 100 * sra.weight * lacking / (sum(weights.values()) or 1)
-        return self._avoidance
+    @cached_property
+    def _avoidance(self) -> Scores | float:
+        given = {name: self._sra.resource_weight.get(name, 1) for name in self._sra.resources}
+        weights = {name: 1 if weight < 0 else weight for name, weight in given.items()}
+        lacking = sum(float(w) * (self.table.allocatable[r] == 0) for r, w in weights.items())
+        return 100 * self._sra.weight * lacking / (sum(weights.values()) or 1)
 
 
-_DEFAULTS = Arguments()
-_EVEN = Rule()
+def _wildcard_prefix(pattern: str) -> str | None:
+    """None unless the pattern is a prefix and then one `*`."""
+    prefix = pattern[:-1]
+    if not prefix or "*" in prefix or not pattern.endswith("*"):
+        return None
+    # No name has two slashes, so `vendor/gpu/*` can only mean the family `vendor/gpu...`.
+    return prefix.removesuffix("/") if prefix.count("/") > 1 else prefix

@@ -1,23 +1,67 @@
 """Persistent volumes. We place pods whose claims are bound, and bind no claim ourselves."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from kube.selectors import matches
 from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.cluster.node_table import Mask
-from scheduler.core.model.objects import AttachLimits, Cause, Claim, Node, Pod, Volume
-from scheduler.core.plugins.filters import Bar, in_any
+from scheduler.core.model.columns import Mask
+from scheduler.core.model.objects import Cause, Node, Pod, Volume
+from scheduler.core.plugins.api import Filter, LiftedBy, Rejection
+from scheduler.core.plugins.node_affinity import in_any
 
-CLAIM, VOLUME, LIMITS = "PersistentVolumeClaim", "PersistentVolume", "CSINode"
 ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
+
+
+class VolumeZone(Filter):
+    def reads(self, pod: Pod) -> Hashable:
+        return (pod.namespace, pod.claims) if pod.claims else None
+
+    def filter(self, pod: Pod) -> Iterator[Rejection]:
+        for name in pod.claims:
+            if volume := _volume(self.cluster, f"{pod.namespace}/{name}"):
+                reached = in_any(self.table, volume.required)
+                if volume.zones:
+                    reached = reached & _in_zones(self.cluster, volume)
+                yield Rejection(f"cannot reach the volume of claim {name}", ~reached)
+
+
+class VolumeLimits(Filter):
+    # A pod that attaches a volume lets in others that use the same one.
+    lifted_by = LiftedBy.PODS_COMING_OR_LEAVING
+
+    def reads(self, pod: Pod) -> Hashable:
+        return (pod.namespace, pod.claims) if pod.claims else None
+
+    def filter(self, pod: Pod) -> Iterator[Rejection]:
+        cluster, claimed = self.cluster, self.cluster.claimed
+        by_driver: dict[str, set[str]] = {}
+        for name in pod.claims:
+            if volume := _volume(cluster, key := f"{pod.namespace}/{name}"):
+                if cluster.claims[key].single_pod and key in claimed:
+                    yield Rejection(f"ReadWriteOncePod claim {name} in use", self.table.everywhere)
+                if volume.driver:
+                    by_driver.setdefault(volume.driver, set()).add(key)
+        for driver, wanted in by_driver.items():
+            others: Counter[str] = Counter()
+            for key in claimed.keys() - wanted:
+                if (volume := _volume(cluster, key)) and volume.driver == driver:
+                    others.update(claimed[key].keys())
+            full = (
+                node
+                for node, limits in cluster.attach_limits.items()
+                if driver in limits.by_driver
+                and others[node] + len(wanted) > limits.by_driver[driver]
+                and not all(node in claimed.get(key, ()) for key in wanted)
+            )
+            yield Rejection(f"at the attach limit of {driver}", self.table.only(full))
 
 
 def unusable_claim(cluster: Cluster, pod: Pod) -> Cause | None:
     for name in pod.claims:
-        claim = cluster.objects[CLAIM].get(f"{pod.namespace}/{name}")
+        claim = cluster.claims.get(f"{pod.namespace}/{name}")
         remedy = "create the claim"
-        if not isinstance(claim, Claim):
+        if claim is None:
             fault = "does not exist"
         elif claim.deleting:
             fault = "is being deleted"
@@ -26,7 +70,7 @@ def unusable_claim(cluster: Cluster, pod: Pod) -> Cause | None:
         elif not claim.volume:
             fault = "is not bound, and this scheduler does not bind claims"
             remedy = "use a storage class with volumeBindingMode Immediate, or bind it beforehand"
-        elif not isinstance(cluster.objects[VOLUME].get(claim.volume), Volume):
+        elif claim.volume not in cluster.volumes:
             fault, remedy = f"names volume {claim.volume}, which is missing", "restore the volume"
         else:
             continue
@@ -34,46 +78,9 @@ def unusable_claim(cluster: Cluster, pod: Pod) -> Cause | None:
     return None
 
 
-def reach_bars(cluster: Cluster, pod: Pod) -> Iterator[Bar]:
-    table = cluster.table
-    for name in pod.claims:
-        if volume := _volume(cluster, f"{pod.namespace}/{name}"):
-            reached = in_any(table, volume.required)
-            if volume.zones:
-                reached = reached & _in_zones(cluster, volume)
-            yield Bar(f"cannot reach the volume of claim {name}", ~reached)
-
-
-def use_bars(cluster: Cluster, pod: Pod) -> Iterator[Bar]:
-    table = cluster.table
-    by_driver: dict[str, set[str]] = {}
-    for name in pod.claims:
-        key = f"{pod.namespace}/{name}"
-        if volume := _volume(cluster, key):
-            if cluster.objects[CLAIM][key].single_pod and key in cluster.claimed:
-                yield Bar(f"ReadWriteOncePod claim {name} in use", table.everywhere)
-            if volume.driver:
-                by_driver.setdefault(volume.driver, set()).add(key)
-    for driver, wanted in by_driver.items():
-        others: Counter[str] = Counter()
-        for key, nodes in cluster.claimed.items():
-            if key not in wanted and (volume := _volume(cluster, key)) and volume.driver == driver:
-                others.update(nodes.keys())
-        full = (
-            node
-            for node, limits in cluster.objects[LIMITS].items()
-            if isinstance(limits, AttachLimits)
-            and driver in limits.by_driver
-            and others[node] + len(wanted) > limits.by_driver[driver]
-            and not all(node in cluster.claimed.get(key, ()) for key in wanted)
-        )
-        yield Bar(f"at the attach limit of {driver}", table.only(full))
-
-
 def _volume(cluster: Cluster, claim_key: str) -> Volume | None:
-    claim = cluster.objects[CLAIM].get(claim_key)
-    volume = cluster.objects[VOLUME].get(claim.volume) if isinstance(claim, Claim) else None
-    return volume if isinstance(volume, Volume) else None
+    claim = cluster.claims.get(claim_key)
+    return cluster.volumes.get(claim.volume) if claim else None
 
 
 def _in_zones(cluster: Cluster, volume: Volume) -> Mask:

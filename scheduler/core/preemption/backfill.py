@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.cluster.node_table import Column, Mask
+from scheduler.core.cluster.trial import Trial
 from scheduler.core.model.amounts import Amounts
+from scheduler.core.model.columns import Column, Mask
+from scheduler.core.model.decision import Assignments
 from scheduler.core.model.group import Group
-from scheduler.core.model.objects import PeerRules, Pod
-from scheduler.core.placement.placer import Assignments, Placer
-from scheduler.core.preemption.victim_search import Plan, RoomSearch
+from scheduler.core.model.objects import Cause, PeerRules, Pod
+from scheduler.core.model.times import moment
+from scheduler.core.placement.placer import Placer
+from scheduler.core.preemption.victim_search import Plan, VictimSearch
 from scheduler.core.preemption.victims import Victims
 from scheduler.core.queues.quota import Excess, Queues
 
@@ -32,13 +34,20 @@ class Reservation:
     def has_spare(self, requests: Amounts) -> bool:
         return all(amount <= self.spare.get(r, amount) for r, amount in requests.items())
 
+    def cause(self, what: str) -> Cause:
+        remedy = "raise its priority, or give the running pods activeDeadlineSeconds"
+        if self.start < math.inf:
+            remedy = f"set activeDeadlineSeconds so that it ends by {moment(self.start)}"
+        message = f"{what} is kept for {self.holder.key}, which is ahead of it"
+        return Cause("Priority", message, remedy)
+
 
 class Backfill:
     """Lasts for one cycle. Each node and each queue has at most one reservation."""
 
     def __init__(self, placer: Placer, queues: Queues, victims: Victims, now: float) -> None:
         self._placer = placer
-        self._cluster: Cluster = placer.cluster
+        self._cluster = placer.cluster
         self._queues = queues
         self._victims = victims
         self._now = now
@@ -76,11 +85,11 @@ class Backfill:
                     for resource in kept.spare.keys() & pod.requests.keys():
                         kept.spare[resource] -= pod.requests[resource]
 
-    def forecast(self, group: Group, among: Mask) -> Plan | None:
-        """The soonest start. It stays in place until the caller rolls back."""
+    def forecast(self, trial: Trial, group: Group, among: Mask) -> Plan | None:
+        """The soonest start. The trial then has the cluster as it will be at that time."""
         releases = self._victims.in_time_for(group.first)
-        search = RoomSearch(self._placer, self._queues, releases, self._victims.permitted)
-        return search.plan(group, among) if releases else None
+        search = VictimSearch(self._placer, self._queues, releases, self._victims.permitted)
+        return search.plan(trial, group, among) if releases else None
 
     def reserve(self, group: Group) -> Plan | None:
         """Keep nodes for the group, if it is early enough in the line. The plan has no releases
@@ -89,16 +98,15 @@ class Backfill:
             return None
         self._left -= 1
         among = ~self._placer.table.only(self.on_node)
-        with self._cluster.trial():
-            plan = self.forecast(group, among)
-            start = start_of(plan) if plan else math.inf
-            if plan and start <= self._now + self._cluster.settings.backfill.window:
-                self._keep(plan.assignments, start)
+        with Trial(self._cluster) as trial:
+            plan = self.forecast(trial, group, among)
+            if plan and plan.start <= self._now + self._cluster.settings.backfill.window:
+                self._keep(plan.assignments, plan.start)
                 return plan
         # Room kept with no end in sight may idle for long, so only the first such group gets it.
         if not self._open_ended:
-            with self._cluster.trial():
-                if assignments := self._nearest(group, among):
+            with Trial(self._cluster) as trial:
+                if assignments := self._nearest(trial, group, among):
                     self._open_ended = True
                     self._keep(assignments, math.inf)
                     return plan or Plan(assignments, ())
@@ -130,58 +138,46 @@ class Backfill:
         if start == math.inf:
             return start
         releases, cluster = self._victims.in_time_for(group.first), self._cluster
-        with cluster.trial():
+        with Trial(cluster) as trial:
             for release in (each for on_node in releases.values() for each in on_node):
-                for pod in release.pods if release.how == "ends" and release.at <= start else ():
-                    if pod.key in cluster.placed:
-                        cluster.lift(pod)
-            if self._placer.fitting(group.first).any():
+                if release.how == "ends" and release.at <= start:
+                    trial.remove(release.pods)
+            if self._placer.feasible(group.first).any():
                 return start
-            plan = self.forecast(group, self._placer.table.everywhere)
-            return max(start, start_of(plan)) if plan else math.inf
+            plan = self.forecast(trial, group, self._placer.table.everywhere)
+            return max(start, plan.start) if plan else math.inf
 
     def _keep(self, assignments: Assignments, start: float) -> None:
         table = self._placer.table
         for pod, node in assignments:
             kept = self.on_node.setdefault(node, Reservation(pod, start, {}))
-            kept.spare |= {r: int(table.free(r)[table.row[node]]) for r in pod.requests}
+            kept.spare |= {r: int(table.free[r][table.row[node]]) for r in pod.requests}
 
-    def _nearest(self, group: Group, among: Mask) -> Assignments:
+    def _nearest(self, trial: Trial, group: Group, among: Mask) -> Assignments:
         """The nodes that lack least, of those that would do if our own pods left them."""
         table, placer = self._placer.table, self._placer
-        left: dict[str, Column] = {}  # What the pods seated so far leave usable.
+        left: dict[str, Column] = {}  # What the pods placed so far leave usable.
 
-        def seater(pod: Pod, within: Mask) -> str | None:
-            possible = within & among & placer.suitable(pod)
-            lack = np.zeros(len(table.nodes))
+        def choose(attempt: Trial, pod: Pod, within: Mask) -> str | None:
+            if not attempt.assignments:
+                left.clear()
+            possible = within & placer.suitable(pod)
             for resource, amount in pod.requests.items():
                 if resource not in left:
-                    left[resource] = table.usable(resource).copy()
+                    left[resource] = table.usable[resource].copy()
                 possible &= left[resource] >= amount
-                lack = np.maximum(lack, 1 - table.free(resource) / amount)
-            rows = np.flatnonzero(possible)
-            for row in map(int, rows[np.argsort(lack[rows], kind="stable")][:16]):
+            rows, has = np.flatnonzero(possible), np.minimum(table.headroom(pod.requests), 1)
+            for row in map(int, rows[np.argsort(-has[rows], kind="stable")][:16]):
                 if self._fits_once_drained(pod, row):
                     for resource, amount in pod.requests.items():
                         left[resource][row] -= amount
                     return table.names[row]
             return None
 
-        def restarting(pod: Pod, within: Mask) -> str | None:
-            if pod is group.first:
-                left.clear()
-            return seater(pod, within)
-
-        return placer.seat(group, restarting)
+        return placer.assign(trial, group, among, choose)
 
     def _fits_once_drained(self, pod: Pod, row: int) -> bool:
-        cluster = self._cluster
-        with cluster.trial():
-            for each in list(cluster.on_node.get(self._placer.table.names[row], {}).values()):
-                if each.ours and each.job != pod.job:
-                    cluster.lift(each)
-            return bool(self._placer.fitting(pod)[row])
-
-
-def start_of(plan: Plan) -> float:
-    return max((release.at for release in plan.releases), default=math.inf)
+        present = self._cluster.on_node.get(self._placer.table.names[row], {}).values()
+        with Trial(self._cluster) as trial:
+            trial.remove([each for each in present if each.ours and each.job != pod.job])
+            return bool(self._placer.feasible(pod)[row])

@@ -1,13 +1,18 @@
 """Make room for a group that does not fit, and hold that room until the victims have gone."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
-from scheduler.core.cycle_state import Board
-from scheduler.core.gangs.placer import GangFit
-from scheduler.core.model.decision import Preemption, Verdict, Victim
+from scheduler.core.cluster.trial import Trial
+from scheduler.core.model.amounts import Amounts, summed
+from scheduler.core.model.copying import changed
+from scheduler.core.model.decision import Decision, Preemption, Verdict, Victim
 from scheduler.core.model.group import Group
-from scheduler.core.model.objects import Cause
-from scheduler.core.preemption.victim_search import Plan, RoomSearch
+from scheduler.core.model.objects import Cause, Pod
+from scheduler.core.placement.group_placer import GroupPlacer
+from scheduler.core.preemption.backfill import Backfill
+from scheduler.core.preemption.victim_search import Plan, VictimSearch
+from scheduler.core.preemption.victims import Release, Victims
+from scheduler.core.queues.quota import Queues
 
 PREEMPTIONS_PER_CYCLE = 100
 
@@ -15,39 +20,54 @@ PREEMPTIONS_PER_CYCLE = 100
 class Preemptor:
     """Lasts for one cycle."""
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
-        self._no_victims: set[Hashable] = set()
+    def __init__(self, queues: Queues, victims: Victims, backfill: Backfill, now: float) -> None:
+        self._queues = queues
+        self._victims = victims
+        self._backfill = backfill
+        self._now = now
+        self._no_victims: set[Hashable] = set()  # Equivalence keys.
         self._preemptions_left = PREEMPTIONS_PER_CYCLE
 
-    def make_room(self, group: Group, fit: GangFit | None = None) -> bool:
+    def make_room(self, trial: Trial, turn: GroupPlacer, decision: Decision) -> bool:
         """Plan over free room, room that is being freed, and room that could be."""
-        board = self._board
-        cluster, victims, pod = board.cluster, board.victims, group.first
+        placer, group, victims, pod = turn.placer, turn.group, self._victims, turn.group.first
         if self._preemptions_left <= 0 and not pod.nominated:
             return False
         releases, leaving = victims.now_for(pod), victims.leaving()
-        if not (releases or leaving) or (likeness := board.likeness(group)) in self._no_victims:
+        if not (releases or leaving) or (key := placer.equivalence_key(group)) in self._no_victims:
             return False
-        ends = {each.key: (cluster.placed[each.key], victims.end(each)) for each in leaving}
-        with cluster.trial():
-            for each in leaving:
-                cluster.lift(each)
-            among = board.backfill.allowed(group.whole)
-            permitted = fit.permitting(victims.permitted) if fit else victims.permitted
-            search = RoomSearch(board.placer, board.queues, releases, permitted)
-            plan = search.plan(fit.for_preemption(releases, among) if fit else group, among)
+        with Trial(placer.cluster) as emptied:
+            emptied.remove(leaving)
+            among = self._backfill.allowed(group.whole)
+            wanted = turn.for_preemption(victims.evictable_for(pod), among)
+            search = VictimSearch(placer, self._queues, releases, self._permitted(group))
+            plan = search.plan(emptied, wanted, among)
         if plan is None:
-            self._no_victims.add(likeness)
+            self._no_victims.add(key)
             return False
         nodes = {node for _, node in plan.assignments}
-        self._hold(group, plan, [end for node, end in ends.values() if node in nodes])
+        ends = [victims.end(each) for each in leaving if placer.cluster.placed[each.key] in nodes]
+        start = max([self._now, *ends, *(release.at for release in plan.releases)])
+        self._hold(trial, pod, plan, start, decision)
         return True
 
-    def _hold(self, group: Group, plan: Plan, ends: list[float]) -> None:
+    def _permitted(self, group: Group) -> Callable[[Pod, Release], bool]:
+        """A queue may reclaim only if it stays within its share with the whole group placed."""
+        rest: dict[str, Amounts] = {}
+        total: Amounts = {}
+        for pod in reversed(group.pods[: group.minimum]):
+            total = rest[pod.key] = summed((total, pod.requests))
+
+        def permitted(pod: Pod, release: Release) -> bool:
+            if release.how == "reclaim" and group.minimum > 1:
+                pod = changed(pod, requests=rest[pod.key])
+            return self._victims.permitted(pod, release)
+
+        return permitted
+
+    def _hold(self, trial: Trial, first: Pod, plan: Plan, start: float, decision: Decision) -> None:
         """Count the group and its victims both, until the victims have really gone."""
-        board = self._board
-        first, victims = group.first, board.victims
+        victims = self._victims
         self._preemptions_left -= not first.nominated
         reasons = {
             "qos": f"preempted by {first.key}, of QOS {first.qos}",
@@ -61,13 +81,12 @@ class Preemptor:
         for victim in chosen:
             victims.choose(victim.pod)
         if chosen:
-            board.decision.preemptions.append(Preemption(plan.assignments, chosen))
-        start = max([board.now, *ends, *(release.at for release in plan.releases)])
-        board.backfill.admit(plan.assignments)
+            decision.preemptions.append(Preemption(plan.assignments, chosen))
+        self._backfill.admit(plan.assignments)
         for pod, node in plan.assignments:
-            board.cluster.place(pod, node)
+            trial.assign(pod, node)
             preempting = bool(chosen or first.nominated)
             message = f"it will run on {node} once the pods that are leaving have gone"
             cause = Cause("Preempting" if preempting else "Resources", message)
             nominated = node if preempting else ""
-            board.decision.verdicts[pod.key] = Verdict(cause, False, start, nominated)
+            decision.verdicts[pod.key] = Verdict(cause, False, start, nominated)

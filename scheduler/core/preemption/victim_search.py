@@ -1,37 +1,35 @@
 """Make room for a group by supposing other pods gone: the search behind preemption and backfill."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from scheduler.core.cluster.node_table import Mask
+from scheduler.core.cluster.trial import Trial
 from scheduler.core.model.amounts import add
+from scheduler.core.model.columns import Mask
+from scheduler.core.model.decision import Assignments
 from scheduler.core.model.group import Group
 from scheduler.core.model.objects import Pod
-from scheduler.core.placement.placer import Assignments, Placer
+from scheduler.core.placement.placer import Placer
+from scheduler.core.preemption.victims import Release, Releases
 from scheduler.core.queues.quota import Queues
 
 _NODES_COMPARED = 16  # Once one node works, the search ends after this many more.
-
-
-class Release(NamedTuple):
-    """A job that could leave. The lower its rank, the sooner it is taken."""
-
-    rank: tuple[float, ...]
-    pods: tuple[Pod, ...]
-    at: float  # When its room would be free.
-    how: str  # "ends", "qos" or "reclaim".
 
 
 class Plan(NamedTuple):
     assignments: Assignments
     releases: tuple[Release, ...]
 
+    @property
+    def start(self) -> float:
+        return max((release.at for release in self.releases), default=math.inf)
+
 
 Cost = tuple[float, ...]
-Releases = Mapping[str, Sequence[Release]]  # By node, in order of rank. A job may recur.
 
 
-class RoomSearch:
+class VictimSearch:
     """`permitted` is asked just before each release is taken, so it sees the earlier ones gone."""
 
     def __init__(
@@ -47,23 +45,21 @@ class RoomSearch:
         self._releases = releases
         self._permitted = permitted
 
-    def plan(self, group: Group, among: Mask) -> Plan | None:
-        """On success the group is placed and the releases lifted, until the caller rolls back."""
-        taken: list[Release] = []
+    def plan(self, trial: Trial, group: Group, among: Mask) -> Plan | None:
+        """On success the trial has the group placed and the releases removed."""
+        placer, taken = self._placer, list[Release]()
 
-        def seater(pod: Pod, within: Mask) -> str | None:
-            within = within & among
+        def choose(attempt: Trial, pod: Pod, within: Mask) -> str | None:
             if not self._queues.excess(pod) and (
-                node := self._placer.best(pod, within & self._placer.fitting(pod))
+                node := placer.best(pod, within & placer.feasible(pod), placer.scores)
             ):
                 return node
-            node, releases = self._cheapest(pod, within & self._placer.suitable(pod))
-            for release in releases:
-                self._lift(release)
+            node, releases = self._cheapest(pod, within & placer.suitable(pod))
+            attempt.remove(each for release in releases for each in release.pods)
             taken.extend(releases)
             return node
 
-        if not (assignments := self._placer.seat(group, seater)):
+        if not (assignments := placer.assign(trial, group, among, choose)):
             return None
         # Those taken for a node set that failed are back in place.
         gone = {r.pods[0].key: r for r in taken if r.pods[0].key not in self._cluster.placed}
@@ -93,8 +89,7 @@ class RoomSearch:
     def _guess(self, pod: Pod, node: str) -> Cost | None:
         """By amounts alone, which is quick. None if even all of them would not do."""
         table = self._placer.table
-        row = table.row[node]
-        short = {r: amount - int(table.free(r)[row]) for r, amount in pod.requests.items()}
+        short = table.short(pod.requests, table.row[node])
         taken: dict[str, Release] = {}
         for release in self._present(node):
             if taken.setdefault(release.pods[0].key, release) is not release:
@@ -118,24 +113,20 @@ class RoomSearch:
     def _until_it_fits(self, pod: Pod, node: str, releases: list[Release]) -> list[Release]:
         table, taken = self._placer.table, []
         row = table.row[node]
-        with self._cluster.trial():
+        with Trial(self._cluster) as trial:
             for release in releases:
                 gone = release.pods[0].key not in self._cluster.placed
                 if gone or not self._permitted(pod, release):
                     continue
-                self._lift(release)
+                trial.remove(release.pods)
                 taken.append(release)
                 if (
-                    all(table.free(r)[row] >= amount for r, amount in pod.requests.items())
+                    all(table.free[r][row] >= amount for r, amount in pod.requests.items())
                     and not self._queues.excess(pod)
-                    and self._placer.fitting(pod)[row]
+                    and self._placer.feasible(pod)[row]
                 ):
                     return taken
         return []
-
-    def _lift(self, release: Release) -> None:
-        for pod in release.pods:
-            self._cluster.lift(pod)
 
 
 def _cost(releases: list[Release]) -> Cost:

@@ -1,16 +1,29 @@
-"""Who may be made to leave for whom, and when."""
+"""Who may be made to leave for whom, and who is exempt until when."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from kube.selectors import matches
 from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.model.objects import Budget, Pod
-from scheduler.core.preemption.victim_search import Release, Releases
+from scheduler.core.model.objects import Budget, Cause, Pod
+from scheduler.core.model.times import moment
 from scheduler.core.queues.quota import Queues
 
 SYSTEM_CRITICAL = 2_000_000_000
 _STUCK_AFTER_S = 300  # A pod this far past its grace period is on a dead node, or held.
+
+
+class Release(NamedTuple):
+    """A job that could leave. The lower its rank, the sooner it is taken."""
+
+    rank: tuple[float, ...]
+    pods: tuple[Pod, ...]
+    at: float  # When its room would be free.
+    how: str  # "ends", "qos" or "reclaim".
+
+
+Releases = Mapping[str, Sequence[Release]]  # By node, in order of rank. A job may recur.
 
 
 class Victims:
@@ -46,6 +59,15 @@ class Victims:
         exempt_s = self._settings.exempt_s(pod.qos)
         return self._started(pod) + exempt_s if exempt_s else -math.inf
 
+    def exemption(self, releases: Iterable[Release]) -> Cause | None:
+        evicted = [pod for each in releases if each.how != "ends" for pod in each.pods]
+        last = max(evicted, key=self.eligible_at, default=None)
+        if last is None or (eligible_at := self.eligible_at(last)) <= self._now:
+            return None
+        message = f"it may preempt {last.key}, which is protected until {moment(eligible_at)}"
+        remedy = f"wait, or shorten preemptExemptTime of the victim's QOS, {last.qos}"
+        return Cause("PreemptExemptTime", message, remedy)
+
     def end(self, pod: Pod) -> float:
         """When it will be gone if left alone; infinite if nobody knows."""
         if pod.gone_by is not None:
@@ -67,6 +89,11 @@ class Victims:
                 if eligible_at <= self._now
             )
         return self._found[key]
+
+    def evictable_for(self, pod: Pod) -> Iterator[Pod]:
+        """The pods of those jobs. One may recur."""
+        for releases in self.now_for(pod).values():
+            yield from (each for release in releases for each in release.pods)
 
     def in_time_for(self, pod: Pod) -> Releases:
         """The jobs that will end, or that it could have evicted, soonest first."""
@@ -92,7 +119,7 @@ class Victims:
                 for release in evictable
                 if (end := max(map(self.end, release.pods))) < math.inf
             ]
-            self._found[key] = self._by_node(iter(evictable + ending))
+            self._found[key] = self._by_node(evictable + ending)
         return self._found[key]
 
     def permitted(self, pod: Pod, release: Release) -> bool:
@@ -183,15 +210,15 @@ class Victims:
         if namespace not in self._budgets:
             self._budgets[namespace] = [
                 (budget, [pod for pod in self._cluster.pods.values() if _covers(budget, pod)])
-                for budget in self._cluster.objects["PodDisruptionBudget"].values()
-                if isinstance(budget, Budget) and budget.namespace == namespace
+                for budget in self._cluster.budgets.values()
+                if budget.namespace == namespace
             ]
         return self._budgets[namespace]
 
     def _started(self, pod: Pod) -> float:
         return self._now if pod.started is None else pod.started
 
-    def _by_node(self, releases: Iterator[Release]) -> Releases:
+    def _by_node(self, releases: Iterable[Release]) -> Releases:
         by_node: dict[str, list[Release]] = {}
         for release in sorted(releases, key=lambda each: (each.rank, each.pods[0].key)):
             for node in {self._cluster.placed[pod.key] for pod in release.pods}:

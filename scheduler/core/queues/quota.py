@@ -1,20 +1,16 @@
 """Each queue's guarantee, share and ceiling in one cycle, and what they allow a pod."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
 from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.model.amounts import PODS, Amounts, add, round_up, spell, summed
+from scheduler.core.model.amounts import PODS, Amounts, add, spell, summed
+from scheduler.core.model.decision import Bounds
+from scheduler.core.model.grouping import grouped
 from scheduler.core.model.objects import Cause, Pod
 from scheduler.core.settings.schema import ROOT
-
-
-class Bounds(NamedTuple):
-    guarantee: Amounts  # Never lent.
-    share: Amounts  # What is used beyond this is borrowed, and can be reclaimed.
-    ceiling: Amounts  # Only the resources that have one.
 
 
 class Excess(NamedTuple):
@@ -28,33 +24,31 @@ class Queues:
     """The bounds are fixed for the cycle; use is read from the cluster, and so follows trials."""
 
     def __init__(self, cluster: Cluster, waiting: Iterable[Pod]) -> None:
-        self._cluster = cluster
+        self.cluster = cluster
         self.tree = tree = cluster.tree
-        self._waiting_users: dict[str, set[str]] = {}
+        self.waiting_users: dict[str, set[str]] = {}
         for pod in waiting:
-            self._waiting_users.setdefault(pod.queue, set()).add(pod.user)
-        self._below: dict[str, list[str]] = {}  # The queues with pods at or under each queue.
-        for name in sorted({*cluster.by_queue, *self._waiting_users} & tree.paths.keys()):
-            for ancestor in tree.paths[name]:
-                self._below.setdefault(ancestor, []).append(name)
+            self.waiting_users.setdefault(pod.queue, set()).add(pod.user)
+        active = sorted({*cluster.by_queue, *self.waiting_users} & tree.paths.keys())
+        # The queues with pods at or under each queue.
+        self._below = grouped((above, name) for name in active for above in tree.paths[name])
         pool = self._pool = cluster.pool
         ceiling = tree.specs[ROOT].capability.resolve(pool)
         whole = {r: min(amount, ceiling.get(r, amount)) for r, amount in pool.items()}
         self.bounds = {ROOT: Bounds(whole, whole, ceiling)}
         self._guarded: set[str] = set()  # Queues with a guarantee at or under them.
-        self._guaranteed: dict[str, Amounts] = {}  # At or under each of those.
-        self._guaranteed_below: dict[str, dict[str, int]] = {}
+        self._beside: dict[str, Amounts] = {}  # What is guaranteed to each queue's siblings.
         self._divide(ROOT, whole, {**pool, **ceiling})
 
     def used(self, name: str) -> Amounts:
-        by_queue, below = self._cluster.by_queue, self._below.get(name, ())
+        by_queue, below = self.cluster.by_queue, self._below.get(name, ())
         if len(below) == 1:
             return by_queue.get(below[0], {})
         return summed(by_queue.get(each, {}) for each in below)
 
     def counts(self, resource: str) -> bool:
         """Whether the calculator looks at it."""
-        settings = self._cluster.settings
+        settings = self.cluster.settings
         return (
             resource in settings.memories if settings.calculator == "memory" else resource != PODS
         )
@@ -73,19 +67,17 @@ class Queues:
         path = self.tree.paths[pod.queue]
         for child, name in zip(("", *path), path, strict=False):
             ceiling = self.bounds[name].ceiling
-            others = self.tree.children[name] if name in self._guarded else ()
-            kept = summed(self._unused(each) for each in others if each != child)
+            kept = self._kept(name, self.used, but=child) if name in self._guarded else {}
             if not (ceiling or kept):
                 continue
             used = self.used(name)
-            for resource, amount in sorted(pod.requests.items()):
+            for resource, amount in pod.size:
                 most = ceiling.get(resource)
                 if most is not None and amount > (room := most - used.get(resource, 0)):
                     return Excess(name, resource, room, False)
                 if resource in kept:
-                    pool = self._pool.get(resource, 0)
-                    most = pool if most is None else min(most, pool)
-                    if amount > (room := most - used.get(resource, 0) - kept[resource]):
+                    room = self._most(name, resource) - used.get(resource, 0) - kept[resource]
+                    if amount > room:
                         return Excess(name, resource, room, True)
         return None
 
@@ -120,11 +112,11 @@ class Queues:
 
     def _above_the_unguaranteed(self, pod: Pod) -> Cause | None:
         for child, name in pairwise(self.tree.paths[pod.queue]):
-            own = self._guaranteed.get(child, {})
-            for resource, kept in self._guaranteed_below.get(name, {}).items():
-                pool = self._pool.get(resource, 0)
-                most = min(self.bounds[name].ceiling.get(resource, pool), pool)
-                left = max(most - kept + own.get(resource, 0), 0)
+            if child not in self._beside:
+                self._beside[child] = self._kept(name, lambda _: {}, but=child)
+            for resource, kept in self._beside[child].items():
+                most = self._most(name, resource)
+                left = max(most - kept, 0)
                 if left < (amount := pod.requests.get(resource, 0)) <= most:
                     return Cause(
                         "QueueGuarantee",
@@ -134,44 +126,7 @@ class Queues:
                     )
         return None
 
-    def limits(self, pod: Pod) -> Iterator[Cause]:
-        """The caps on drivers and on one user. Each lets a first pod through."""
-        spec, cluster = self.tree.specs[pod.queue], self._cluster
-        where = f"of queue {pod.queue}"
-        if pod.driver and spec.driver_percent:
-            steps = cluster.settings.requests.step
-            caps = {
-                r: round_up(math.ceil(amount * spec.driver_percent / 100), steps.get(r, 1))
-                for r, amount in self._reach(pod.queue).items()
-            }
-            if over := self._over(pod, cluster.by_drivers.get(pod.queue), caps):
-                yield Cause(
-                    "DriverLimit", f"drivers {where} {over}", f"raise driverPercent {where}"
-                )
-        for key, caps in self._user_caps(pod.queue):
-            if over := self._over(pod, cluster.by_user.get((pod.queue, pod.user)), caps):
-                message = f"in queue {pod.queue} the pods of user {pod.user} {over}"
-                yield Cause("UserLimit", message, f"raise {key} {where}")
-
-    def _user_caps(self, name: str) -> Iterator[tuple[str, dict[str, int]]]:
-        spec = self.tree.specs[name]
-        if factor := spec.user_limit_factor:
-            share = self.bounds[name].share
-            yield "userLimitFactor", {r: round(amount * factor) for r, amount in share.items()}
-        users = len(self._waiting_users.get(name, ())) or 1
-        if (part := max(1 / users, spec.minimum_user_limit_percent / 100)) < 1:
-            caps = {r: round(amount * part) for r, amount in self._reach(name).items()}
-            yield "minimumUserLimitPercent", caps
-
-    def _over(self, pod: Pod, held: Amounts | None, caps: Amounts) -> str:
-        for resource, amount in sorted(pod.requests.items()):
-            cap = caps.get(resource, 0)
-            if held and self.counts(resource) and held.get(resource, 0) + amount > cap:
-                holding = f"{spell(resource, held.get(resource, 0))} {resource}"
-                return f"hold {holding}, and may hold {spell(resource, cap)}"
-        return ""
-
-    def _reach(self, name: str) -> dict[str, int]:
+    def reach(self, name: str) -> dict[str, int]:
         """The most that the queue could hold now, and at least its share."""
         own, reach = self.used(name), dict(self._pool)
         for ancestor in self.tree.paths[name]:
@@ -189,15 +144,20 @@ class Queues:
         )
         return max(parts, default=0.0)
 
-    def _unused(self, name: str) -> dict[str, int]:
-        """What is guaranteed at or under the queue and not in use."""
-        if name not in self._guarded:
-            return {}
-        used, unused = self.used(name), summed(map(self._unused, self.tree.children[name]))
-        for resource, amount in self.bounds[name].guarantee.items():
-            if amount - used.get(resource, 0) > unused.get(resource, 0):
-                unused[resource] = amount - used.get(resource, 0)
-        return unused
+    def _most(self, name: str, resource: str) -> int:
+        pool = self._pool.get(resource, 0)
+        return min(self.bounds[name].ceiling.get(resource, pool), pool)
+
+    def _kept(self, parent: str, used: Callable[[str], Amounts], but: str = "") -> dict[str, int]:
+        """What is guaranteed under the queue, and not used."""
+        total: dict[str, int] = {}
+        for name in self.tree.children[parent]:
+            if name != but and name in self._guarded:
+                kept, held = self._kept(name, used), used(name)
+                for resource, amount in self.bounds[name].guarantee.items():
+                    kept[resource] = max(amount - held.get(resource, 0), kept.get(resource, 0))
+                add(total, kept)
+        return total
 
     def _divide(self, parent: str, guaranteed: Amounts, highest: Amounts) -> None:
         """Active queues without `deserved` split by weight what their active siblings leave."""
@@ -221,11 +181,6 @@ class Queues:
             if self.tree.children[spec.name]:
                 below = {**self.bounds[spec.name].share, **guarantee}
                 self._divide(spec.name, below, {**highest, **ceiling})
-            if spec.name in self._guarded:
-                under = self._guaranteed_below.get(spec.name, {})
-                kept = under | {r: max(n, under.get(r, 0)) for r, n in guarantee.items()}
-                self._guaranteed[spec.name] = kept
-                add(self._guaranteed_below.setdefault(parent, {}), kept)
 
 
 def _clamp(share: Mapping[str, int], lowest: Amounts, highest: Amounts) -> dict[str, int]:

@@ -15,7 +15,7 @@ def queue_statuses(cluster: Cluster) -> Iterator[tuple[str, QueueObject, QueueSt
     for name, amounts in cluster.by_queue.items():
         for each in cluster.tree.paths.get(name, (name,)):
             add(used.setdefault(each, {}), amounts)
-    for name, found in cluster.objects["Queue"].items():
+    for name, found in cluster.queues.items():
         allocated = found.status.allocated
         # Volcano's own definition drops our condition, and then the figures may be Volcano's.
         if found.status.reason or "volcano" in cluster.settings.scheduler_names:

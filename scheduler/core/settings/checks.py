@@ -5,19 +5,14 @@ import graphlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from pydantic.alias_generators import to_camel
-
-from scheduler.core.cluster.qos_and_requests import allowed_qos, default_qos
-from scheduler.core.plugins.resource_strategy_fit import wildcard_prefix
 from scheduler.core.settings.queue_tree import QueueTree
-from scheduler.core.settings.schema import FIT, NODEGROUP, PLUGIN_ARGUMENTS, ROOT, Settings
+from scheduler.core.settings.schema import ROOT, Settings
 
 
 def errors(settings: Settings) -> Iterator[str]:
     for section in ("plugins", "queues", "qos", "accounts", "users"):
         names = Counter(each.name for each in getattr(settings, section))
         yield from (f"{section}: {n} is defined twice" for n, times in names.items() if times > 1)
-    yield from _plugins(settings)
     yield from _queues(settings)
     yield from _qos(settings)
     yield from _users(settings)
@@ -29,25 +24,6 @@ def errors(settings: Settings) -> Iterator[str]:
 
 
 def warnings(settings: Settings) -> Iterator[str]:
-    if fit := settings.plugin(FIT):
-        for pattern, rule in fit.arguments.resources.items():
-            if "*" in pattern and wildcard_prefix(pattern) is None:
-                yield f"{FIT}: {pattern} is dropped: a pattern has one *, last, after a prefix"
-            elif rule.weight <= 0:
-                yield f"{FIT}: the weight {rule.weight} of {pattern} counts as 1"
-        sra = fit.arguments.sra
-        if sra.model_fields_set and not (sra.enable and sra.weight and sra.resources):
-            yield f"{FIT}: sra has no effect without enable: true, resources and a weight above 0"
-    groups = settings.plugin(NODEGROUP)
-    tree = QueueTree(settings, {})
-    for name in tree.leaves:
-        affinity = tree.affinity(name)
-        if groups and groups.arguments.strict and affinity is None:
-            yield f"queues: {name} can run nowhere: it has no affinity, and nodegroup is strict"
-        elif affinity and affinity.node_group_anti_affinity.required:
-            wanted = affinity.node_group_affinity
-            if not (wanted.required or wanted.preferred):
-                yield f"queues: {name} bars some node groups, but has affinity for none"
     if not settings.priority.weights.qos and any(qos.priority for qos in settings.qos):
         yield "priority.weights.qos is 0, so a QOS's priority does not move its pods up the line"
 
@@ -63,12 +39,6 @@ def _cycle(edges: dict[str, list[str]]) -> str:
     except graphlib.CycleError as error:
         return " > ".join(reversed(error.args[1]))
     return ""
-
-
-def _plugins(settings: Settings) -> Iterator[str]:
-    for plugin in settings.plugins:
-        for key in sorted(plugin.arguments.model_fields_set - PLUGIN_ARGUMENTS[plugin.name]):
-            yield f"plugins: {plugin.name} has no argument {to_camel(key)}"
 
 
 def _queues(settings: Settings) -> Iterator[str]:
@@ -115,8 +85,8 @@ def _users(settings: Settings) -> Iterator[str]:
             for name in names:
                 if name and name not in known:
                     yield f"{where}{key}: {_unknown('QOS', name, known)}"
-        default, _ = default_qos(user, settings)
-        if default not in allowed_qos(user, settings):
+        default, _ = settings.default_qos_of(user)
+        if default not in settings.allowed_qos_of(user):
             yield f"{where}the default QOS {default} is not in allowedQos; set defaultQos"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from scheduler.core.model.objects import Broken
-from scheduler.core.settings.schema import DEFAULT_QUEUE, NODEGROUP, ROOT, Affinity, Queue, Settings
+from scheduler.core.settings.schema import DEFAULT_QUEUE, ROOT, Queue, Settings
 
 MAX_DEPTH = 32
 
@@ -31,8 +31,6 @@ class QueueTree:
         self._defined: dict[str, Queue | Broken] = {**built_in, **specs, **settings.queue_by_name}
         if isinstance(self._defined[ROOT], Broken):  # Or it would take every queue with it.
             self._defined[ROOT] = built_in[ROOT]
-        groups = settings.plugin(NODEGROUP)
-        self._inherits = groups is None or groups.enable_hierarchy
         self.specs: dict[str, Queue] = {}
         self.faults: dict[str, str] = {}
         self.paths: dict[str, tuple[str, ...]] = {}  # From the queue itself up to the root.
@@ -43,11 +41,6 @@ class QueueTree:
             if name != ROOT:
                 self.children[path[1]].append(name)
         self.leaves = [name for name, below in self.children.items() if not below]
-
-    def affinity(self, name: str) -> Affinity | None:
-        """The whole of the nearest one; nothing is merged."""
-        path = self.paths[name] if self._inherits else (name,)
-        return next((found for each in path if (found := self.specs[each].affinity)), None)
 
     def _trace(self, name: str) -> None:
         path = [name]

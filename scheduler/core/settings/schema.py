@@ -1,13 +1,13 @@
 """The scheduler's settings. `checks` holds the rules that span several of them."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from scheduler.core.model.amounts import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
-from scheduler.core.settings.discovery import Discovery
 from scheduler.core.settings.values import (
     ByResource,
     Count,
@@ -23,67 +23,32 @@ from scheduler.core.settings.values import (
     Section,
 )
 
-FIT, NODEGROUP, TOPOLOGY = "resource-strategy-fit", "nodegroup", "network-topology-aware"
 ROOT, DEFAULT_QUEUE, NORMAL = "root", "default", "normal"
 STRATEGIES = {"mostallocated": "MostAllocated", "leastallocated": "LeastAllocated"}
-PLUGIN_ARGUMENTS = {
-    FIT: {"resource_strategy_fit_weight", "resources", "sra"},
-    NODEGROUP: {"strict", "enable_preferred_order"},
-    TOPOLOGY: {"weight"},
-}
+_TOPOLOGY_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9]{0,18}[A-Za-z0-9])?")
 
-Weight = Annotated[int, Field(ge=-(2**31), le=2**31)]
+A = TypeVar("A", bound=Section)
 
 
-class Rule(Section):
-    type: str = "LeastAllocated"
-    weight: Weight = 1
+class PluginConfig(Section):
+    """Validation takes each plugin's model of its arguments, by name, as its context."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _fold(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        folded = {str(key).strip().lower(): each for key, each in value.items()}
-        if unknown := sorted(folded.keys() - {"type", "weight"}):
-            raise ValueError(f"unknown key {unknown[0]!r}; a rule has type and weight")
-        return folded
-
-    @field_validator("type")
-    @classmethod
-    def _known(cls, name: str) -> str:
-        if name.strip().lower() not in STRATEGIES:
-            raise ValueError(f"unknown strategy {name!r}; use MostAllocated or LeastAllocated")
-        return STRATEGIES[name.strip().lower()]
-
-
-class Sra(Section):
-    enable: bool = False
-    resources: Names = ()
-    weight: Count = 0
-    resource_weight: Annotated[Mapping[str, Weight], ByResource] = {}
-
-
-class Arguments(Section):
-    resource_strategy_fit_weight: Weight = 10
-    resources: Annotated[Mapping[str, Rule], ByResource] = {}
-    sra: Sra = Sra()
-    strict: bool = True
-    enable_preferred_order: bool = False
-    weight: Count = 1
-
-
-class Plugin(Section):
     name: str
     enable_hierarchy: bool = False
-    arguments: Arguments = Arguments()
+    arguments: object = Field({}, validate_default=True)
 
     @field_validator("name")
     @classmethod
-    def _known(cls, name: str) -> str:
-        if name.strip().lower() not in PLUGIN_ARGUMENTS:
-            raise ValueError(f"unknown plugin {name!r}; there are {', '.join(PLUGIN_ARGUMENTS)}")
+    def _known(cls, name: str, info: ValidationInfo) -> str:
+        if name.strip().lower() not in (models := info.context or {}):
+            raise ValueError(f"unknown plugin {name!r}; there are {', '.join(models)}")
         return name.strip().lower()
+
+    @field_validator("arguments")
+    @classmethod
+    def _by_its_model(cls, given: object, info: ValidationInfo) -> object:
+        model = (info.context or {}).get(info.data.get("name"))
+        return model and model.model_validate(given)
 
 
 class Groups(Section):
@@ -210,6 +175,37 @@ class LeaderElection(Section):
     retry_period: Annotated[Seconds, Field(gt=0)] = 2
 
 
+class Level(Section):
+    node_label: Name
+
+
+class Levels(Section):
+    network_topology_types: Annotated[Mapping[str, tuple[Level, ...]], Field(min_length=1)]
+
+    @field_validator("network_topology_types")
+    @classmethod
+    def _usable(cls, types: Mapping[str, tuple[Level, ...]]) -> Mapping[str, tuple[Level, ...]]:
+        for name, levels in types.items():
+            labels = [level.node_label for level in levels]
+            if not _TOPOLOGY_NAME.fullmatch(name):
+                raise ValueError(f"{name[:40]!r} is not a name of up to 20 letters, digits and -")
+            if len(set(labels)) < len(labels):
+                raise ValueError(f"{name} lists a label twice")
+            if len(labels) < 2 or "kubernetes.io/hostname" in labels[:-1]:
+                raise ValueError(
+                    f"{name}: list the widest level first, and last kubernetes.io/hostname, "
+                    "which stands for the node itself"
+                )
+        return types
+
+
+class Discovery(Section):
+    source: Literal["label"] = "label"
+    enabled: bool = True
+    interval: Seconds | None = None  # Has no use: labels are watched.
+    config: Levels
+
+
 class Settings(Section):
     scheduler_names: Annotated[Names, Field(min_length=1)] = ("slackwater",)
     job_controllers: bool = False
@@ -217,7 +213,7 @@ class Settings(Section):
     leader_election: LeaderElection = LeaderElection()
     batch_resources: BatchResources = BatchResources()
     spare_pod_slots_percent: Annotated[float, Field(ge=0, lt=100)] = 2
-    plugins: tuple[Plugin, ...] = ()
+    plugins: tuple[PluginConfig, ...] = ()
     calculator: Literal["dominant", "memory"] = "dominant"
     queue_order: Literal["share", "priority"] = "share"
     queues: tuple[Queue, ...] = ()
@@ -235,8 +231,9 @@ class Settings(Section):
     gang_bind_timeout: Annotated[Seconds, Field(gt=0)] = 30
     network_topology_discovery: tuple[Discovery, ...] = ()
 
-    def plugin(self, name: str) -> Plugin | None:
-        return next((plugin for plugin in self.plugins if plugin.name == name), None)
+    def arguments(self, model: type[A]) -> A | None:
+        """A plugin's own settings. None if the config does not list that plugin."""
+        return next((p.arguments for p in self.plugins if isinstance(p.arguments, model)), None)
 
     @cached_property
     def qos_by_name(self) -> dict[str, Qos]:
@@ -258,6 +255,23 @@ class Settings(Section):
     @cached_property
     def memories(self) -> tuple[str, str]:
         return MEMORY, self.batch_resources.memory
+
+    def default_qos_of(self, user: User | None) -> tuple[str, str]:
+        """The QOS of a pod that asks for none, and where it comes from."""
+        if user and user.default_qos:
+            return user.default_qos, f"defaultQos of user {user.name}"
+        listed = user.allowed_qos if user and user.allowed_qos is not None else self.allowed_qos
+        if listed and len(listed) == 1:
+            return listed[0], "the only QOS that the user is allowed"
+        if self.default_qos:
+            return self.default_qos, "the cluster's defaultQos"
+        return NORMAL, "the built-in default"
+
+    def allowed_qos_of(self, user: User | None) -> tuple[str, ...]:
+        for listed in (user.allowed_qos if user else None, self.allowed_qos):
+            if listed is not None:
+                return listed
+        return (self.default_qos_of(user)[0],)
 
     def mode_of(self, qos: Qos) -> str:
         return self.preemption.mode if qos.preempt_mode == "cluster" else qos.preempt_mode

@@ -129,6 +129,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 # Namespaces have no capitals, so a user with one would never match. QOSs go as they do in Slurm.
 LowerName = Annotated[Name, AfterValidator(_lowered)]
 LowerNames = Annotated[Names, AfterValidator(_lowered)]
+Weight = Annotated[int, Field(ge=-(2**31), le=2**31)]
 Count = Annotated[int, Field(ge=0, le=2**32 - 1)]
 Percent = Annotated[float, Field(gt=0, le=100)]
 ByResource = BeforeValidator(_by_resource)

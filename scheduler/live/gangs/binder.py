@@ -52,7 +52,7 @@ class GangBinder:
             first = binding.assignments[0][0]
             gang, (kind, key) = cluster.gangs.of.get(first.key), source_of(first)
             # A pod can be seen before its owner, whose annotation might make it part of a gang.
-            known = getattr(cluster.objects[kind].get(key), "uid", "") == first.owner
+            known = getattr(cluster.get(kind, key), "uid", "") == first.owner
             if gang is None and (kind == "Pod" or known or first.owner in self._prebind.absent):
                 self._dispatcher.bind(binding, now)
             else:
@@ -100,7 +100,7 @@ class GangBinder:
                 self._undo(key, attempt, stranded, now)
 
     def _cached(self, source: Source) -> Any:
-        return self._cluster.objects[source[0]].get(source[1])
+        return self._cluster.get(*source)
 
     def _is_busy(self, key: str) -> bool:
         if key in self._attempts and self._attempts[key].busy:

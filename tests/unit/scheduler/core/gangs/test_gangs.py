@@ -282,12 +282,12 @@ def test_pods_wait_for_their_pod_group_and_name_the_member_that_holds_them_up():
 )
 def test_status(made, expected):
     world = World(node("n", 3), pod_group("g", 2), made)
-    group = world.cluster.objects["PodGroup"]["default/g"]
+    group = world.cluster.gangs.pod_groups["default/g"]
     status = group_status(world.cluster, group, world.decide().verdicts, lambda _: True)
     assert (status and status[:5]) == expected
 
 
 def test_a_bind_that_is_not_confirmed_is_not_running():
     cluster = World(node("n"), gang("g", 1, on="n")).cluster
-    group = cluster.objects["PodGroup"]["default/g"]
+    group = cluster.gangs.pod_groups["default/g"]
     assert group_status(cluster, group, {}, lambda _: False).phase == "Inqueue"

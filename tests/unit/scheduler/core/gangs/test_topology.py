@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 
 from basics.textfile import InputError
-from scheduler.core.cluster.topology import Nearness
+from scheduler.core.cluster.trial import Trial
+from scheduler.core.plugins.network_topology_aware import Nearness
 from tests.support.gangs import (
     HOST,
     RACK,
@@ -223,6 +224,7 @@ def test_random_gangs_are_whole_and_close_whatever_the_order_of_events(seed):
     assert world.decide(explain="default/g0-0").verdicts == decision.verdicts
     chance.shuffle(made)
     assert World(made, **discovery(), **URGENT).decide() == decision
+    trial = Trial(world.cluster)
     for each, where in (each for binding in decision.bindings for each in binding.assignments):
-        world.cluster.place(each, where)
-    assert world.cluster.table.free("cpu").min() >= 0
+        trial.assign(each, where)
+    assert world.cluster.table.free["cpu"].min() >= 0

@@ -21,7 +21,7 @@ ZONES = [node(name, labels={ZONE: name[0]}) for name in ("a1", "a2", "b1", "c1")
 def allowed(*manifests, **settings):
     """The nodes that the pod `job` could take."""
     verdicts = World(*manifests, **settings).detail("job").nodes
-    return " ".join(sorted(each.node for each in verdicts if not (each.barred_by or each.short)))
+    return " ".join(sorted(each.node for each in verdicts if not (each.rejected_by or each.short)))
 
 
 def container(name, resource, amount, **more):

@@ -1,7 +1,9 @@
 import pytest
 
-from scheduler.core.plugins.resource_strategy_fit import Scorer
-from tests.support.scheduling import BATCH_CPU, GPU, PREFERRED, REQUIRED, World, node, pod
+from scheduler.core.placement.placer import Placer
+from scheduler.core.plugins.registry import PLUGINS
+from scheduler.core.plugins.resource_strategy_fit import ResourceStrategyFit
+from tests.support.scheduling import BATCH_CPU, GPU, NOW, PREFERRED, REQUIRED, World, node, pod
 
 TYPE, WEIGHTS = "volcano.sh/resource-strategy-scoring-type", "volcano.sh/resource-strategy-weight"
 PACK = {"type": "MostAllocated"}
@@ -13,7 +15,7 @@ def fit(**arguments):
 
 def scores(world, name="job"):
     table, job = world.cluster.table, world.cluster.pods[f"default/{name}"]
-    return dict(zip(table.names, Scorer(world.cluster).total(job), strict=True))
+    return dict(zip(table.names, Placer(PLUGINS, world.cluster, NOW).scores(job), strict=True))
 
 
 def score(arguments, annotations=None, cpu=2, gpus=4):
@@ -89,7 +91,9 @@ def test_batch_resources_are_scored_by_default():
 )
 def test_the_exact_name_wins_and_then_the_longest_prefix(patterns, resource, chosen):
     rules = {pattern: {"weight": number} for number, pattern in enumerate(patterns, start=1)}
-    strategy = Scorer(World(plugins=fit(resources=rules)).cluster).strategy(resource)
+    strategy = ResourceStrategyFit(World(plugins=fit(resources=rules)).cluster, NOW).strategy(
+        resource
+    )
     assert (strategy and strategy.weight) == chosen
 
 
@@ -131,7 +135,7 @@ def groups(queues, *, arguments=None, hierarchy=False, plugin=True):
         queues=queues,
         plugins=fit(resourceStrategyFitWeight=0) + [nodegroup] * plugin,
     )
-    return {each.node: each.score for each in world.detail("job").nodes if not each.barred_by}
+    return {each.node: each.score for each in world.detail("job").nodes if not each.rejected_by}
 
 
 def affinity(required=(), preferred=(), barred=(), shunned=()):
