@@ -1,5 +1,7 @@
 """Manifests for the scheduler's tests, and a cluster made of them with no API server."""
 
+import copy
+
 from kube.fields import object_key
 from scheduler import config
 from scheduler.core.cluster.cluster import Cluster
@@ -112,6 +114,15 @@ def offer_lease(
 def flat(manifests):
     for each in manifests:
         yield from each if isinstance(each, list) else [each]
+
+
+def contents(cluster):
+    """A copy of every collection and column that the cluster holds, but for its caches."""
+    table, _ = cluster.table, cluster.pool
+    held = {name: dict(each) for name, each in vars(cluster).items() if isinstance(each, dict)}
+    del held["_peers"], held["_stores"]
+    columns = (table.allocatable, table.free, table.usable, table.pooled)
+    return copy.deepcopy(held), [{r: each[r].tolist() for r in each} for each in columns]
 
 
 class World:

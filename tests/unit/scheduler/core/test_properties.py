@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from kube.fields import object_key
 from scheduler.core.cluster.history import History
 from scheduler.offline.explain import explain
-from tests.support.scheduling import GPU, NOW, REQUIRED, World, node, pod, queue
+from tests.support.scheduling import GPU, NOW, REQUIRED, World, contents, node, pod, queue
 
 CONFIG = {
     "qos": [{"name": "urgent", "priority": 9, "preempt": ["normal"], "maxJobsPerUser": 3}],
@@ -142,6 +142,16 @@ def test_the_decision_depends_on_the_snapshot_and_not_on_how_it_came_about(final
         else:
             world.remove(event[1], event[0])
     assert summary(world.decide()) == summary(World(wanted, **CONFIG).decide())
+
+
+@settings(examples, max_examples=25)
+@given(clusters())
+def test_explaining_changes_neither_the_cluster_nor_the_decision(cluster):
+    world = World(*cluster, **CONFIG)
+    before, decision = contents(world.cluster), world.decide()
+    for key in list(world.cluster.waiting):
+        assert summary(world.decide(explain=key)) == summary(decision)
+        assert contents(world.cluster) == before
 
 
 @settings(examples, max_examples=25)
