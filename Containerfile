@@ -1,12 +1,12 @@
 ARG BASE=docker.io/library/python:3.12-slim-bookworm
 
 FROM ${BASE} AS build
-# The base image's pip installs, so that the environment needs none of its own.
-RUN python -m venv --without-pip /opt/slackwater
+RUN python -m venv /opt/slackwater
 COPY requirements.lock /src/
-RUN python -m pip --python /opt/slackwater install --no-cache-dir --require-hashes -r /src/requirements.lock
+RUN /opt/slackwater/bin/pip install --no-cache-dir --require-hashes -r /src/requirements.lock
 COPY . /src
-RUN python -m pip --python /opt/slackwater install --no-cache-dir --no-deps /src
+RUN /opt/slackwater/bin/pip install --no-cache-dir --no-deps /src
+RUN /opt/slackwater/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="slackwater" \

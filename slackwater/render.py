@@ -1,5 +1,6 @@
-"""Plain text for people, shared by the commands."""
+"""What the commands print: plain text for people, or JSON."""
 
+import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -14,6 +15,13 @@ from basics.printable import printable
 def show(lines: Iterable[str]) -> None:
     for line in lines:
         print(printable(line).rstrip())
+
+
+def show_report(report: Mapping[str, Any], lines: Iterable[str], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        show(lines)
 
 
 def section(title: str, lines: Iterable[str]) -> list[str]:

@@ -1,4 +1,3 @@
-import json
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -39,10 +38,7 @@ def run(args: Namespace) -> int:
         with writing(args.plot):
             save_plot(usage, replays, args.plot)
     report = _report(usage, replays, settings.policy)
-    if args.json:
-        print(json.dumps(report, indent=2))
-    else:
-        render.show(_lines(report))
+    render.show_report(report, _lines(report), as_json=args.json)
     return 0
 
 

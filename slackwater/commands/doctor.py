@@ -1,4 +1,3 @@
-import json
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -16,10 +15,7 @@ def run(args: Namespace) -> int:
     name = node_name(args.node_name)
     source = PodFile(args.pods, name) if args.pods else NoPods()
     report = examine(load(args.config, args.supported_features), source.pods(), name)
-    if args.json:
-        print(json.dumps(report, indent=2))
-    else:
-        render.show(_lines(report))
+    render.show_report(report, _lines(report), as_json=args.json)
     return 0
 
 

@@ -1,4 +1,3 @@
-import json
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +6,7 @@ from scheduler.core.model.amounts import describe, spell
 from scheduler.offline import snapshot
 from scheduler.offline.explain import explain, find_pod
 from slackwater.commands.snapshot import from_cluster, warn
-from slackwater.render import columns, section, show
+from slackwater.render import columns, section, show_report
 
 NEAREST = 10
 
@@ -21,10 +20,7 @@ def run(args: Namespace) -> int:
     warn(warnings)
     pod = find_pod(cluster, args.pod, args.namespace)
     report = explain(cluster, taken.state.history, taken.time, pod)
-    if args.json:
-        print(json.dumps(report, indent=2))
-    else:
-        show(_lines(report, all_nodes=args.all_nodes))
+    show_report(report, _lines(report, all_nodes=args.all_nodes), as_json=args.json)
     return 0
 
 

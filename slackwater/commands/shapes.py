@@ -1,4 +1,3 @@
-import json
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from scheduler.core.settings.schema import Settings
 from scheduler.offline import snapshot
 from scheduler.offline.shapes import OUTLIER, shapes
 from slackwater.commands.snapshot import from_cluster, is_snapshot, warn
-from slackwater.render import columns, section, show
+from slackwater.render import columns, section, show_report
 from slackwater.traces.trace import read_pods
 from slackwater.traces.usage import read_usage
 
@@ -25,10 +24,7 @@ def run(args: Namespace) -> int:
     if usage is not None:
         _check_names(args, usage, pods)
     report = shapes(pods, settings, usage)
-    if args.json:
-        print(json.dumps(report, indent=2))
-    else:
-        show(_lines(report))
+    show_report(report, _lines(report), as_json=args.json)
     return 0
 
 

@@ -1,4 +1,3 @@
-import json
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +12,7 @@ from scheduler.offline.simulate import Outcome, at_once, simulate
 from scheduler.offline.summary import changes, summarise
 from slackwater.commands.snapshot import is_snapshot, warn
 from slackwater.outputs import check_plot, writing
-from slackwater.render import columns, section, show
+from slackwater.render import columns, section, show_report
 from slackwater.traces.gangs import add_gangs, add_hypernodes
 from slackwater.traces.trace import read_nodes, read_pods
 
@@ -30,10 +29,7 @@ def run(args: Namespace) -> int:
 
         with writing(args.plot):
             save_plot(outcome, args.plot)
-    if args.json:
-        print(json.dumps(report, indent=2))
-    else:
-        show(_lines(report))
+    show_report(report, _lines(report), as_json=args.json)
     return 0
 
 

@@ -25,10 +25,7 @@ def run(args: Namespace) -> int:
             _watch(args)
         return 0
     report = _fetch(*_find_agent(args))
-    if args.json:
-        print(json.dumps(report, indent=2))
-    else:
-        render.show(_lines(report))
+    render.show_report(report, _lines(report), as_json=args.json)
     return 0
 
 

@@ -123,6 +123,11 @@ def test_bad_output_paths_are_refused_and_the_input_is_kept(tmp_path, flag):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "   "),
+        CLEAN.replace(",", " | "),
+        "Usage of node 1, January 2024\n\n"
+        + CLEAN.replace(",", ";")
+        .replace("\n", ";web 1, r2\n")
+        .replace("web 1, r2", "Host, rack", 1),
         CLEAN.replace("9.5", '"9,5 %"'),
         f"Usage of node-1\n\n{CLEAN},,\n# exported today\n",
         CLEAN.replace(HEADER, " Time, CPU (%), Memory Percent"),
@@ -148,6 +153,12 @@ def test_files_as_people_save_them_give_the_clean_result(tmp_path, text):
     usage = read_usage(write(tmp_path, text))
     assert usage.times_s == TIMES
     assert usage.percents == {"cpu": [9.5, 10.25, 11], "memory": [40, 41, 42.5]}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be", "utf-32", "utf-32-le"])
+def test_any_usual_encoding_gives_the_clean_result(tmp_path, encoding):
+    text = f"Auslastung für März, in €\n{CLEAN}".replace("\n", "\r\n")
+    assert read_usage(write(tmp_path, text, encoding)) == read_usage(write(tmp_path, CLEAN))
 
 
 @pytest.mark.parametrize(
