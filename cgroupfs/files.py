@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 _FLAGS = os.O_CLOEXEC | os.O_NOFOLLOW
@@ -13,6 +15,16 @@ MAX_KEPT_OPEN = 256
 def vanished(error: OSError) -> bool:
     """Whether the error is what a removed cgroup or an ended process gives."""
     return error.errno in (errno.ENOENT, errno.ENODEV, errno.ESRCH)
+
+
+@contextmanager
+def unless_vanished() -> Iterator[None]:
+    """Leaves the block quietly if its cgroup or process has gone."""
+    try:
+        yield
+    except OSError as error:
+        if not vanished(error):
+            raise
 
 
 def _read_all(fd: int) -> str:

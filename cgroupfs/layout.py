@@ -114,12 +114,16 @@ def detect(root: Path, proc_root: Path) -> Layout:
     return layout
 
 
-def _from_mounts(root: Path, proc_root: Path) -> Layout | None:
+def read_mounts(proc_root: Path) -> list[Mount]:
+    """Empty where the root is a captured tree without a mount table."""
     try:
-        mounts = parse_mounts((proc_root / "self/mountinfo").read_text(errors="replace"))
+        return parse_mounts((proc_root / "self/mountinfo").read_text(errors="replace"))
     except OSError:
-        return None
-    real_root = root.resolve()
+        return []
+
+
+def _from_mounts(root: Path, proc_root: Path) -> Layout | None:
+    mounts, real_root = read_mounts(proc_root), root.resolve()
     visible: list[Mount] = []
     for mount in mounts:
         if mount.point.is_relative_to(real_root):

@@ -73,6 +73,11 @@ class Tree:
         text = directory(self.layout.primary, group).read("cgroup.procs")
         return [pid for pid in map(int, text.split()) if pid > 0]
 
+    def threads(self, group: str) -> set[int]:
+        """Likewise, its threads."""
+        name = "tasks" if self.layout.primary.version == 1 else "cgroup.threads"
+        return set(map(int, directory(self.layout.primary, group).read(name).split())) - {0}
+
     def _open(self, knob: CgroupKnob, group: str) -> tuple[Spelling, Directory]:
         spelling = self.spelling(knob)
         if spelling is None:

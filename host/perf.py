@@ -31,12 +31,6 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
 
-def parse_cpu_list(text: str) -> tuple[int, ...]:
-    """As in /sys/devices/system/cpu/online: "0-3,8"."""
-    ranges = (item.split("-") for item in text.strip().split(","))
-    return tuple(cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1))
-
-
 def raise_file_limit(wanted: int) -> int:
     """Raise the soft limit on open files towards `wanted`. Returns the limit in force."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,4 +1,4 @@
-"""Parsers of /proc/stat and /proc/meminfo. Text that cannot be true raises ValueError."""
+"""Parsers of the node's CPUs and memory. Text that cannot be true raises ValueError."""
 
 import re
 
@@ -30,3 +30,9 @@ def parse_meminfo(text: str) -> tuple[int, int, int]:
     if available is None or total <= 0 or available > total:
         raise ValueError("/proc/meminfo has no usable MemTotal and MemAvailable")
     return total, available, pools
+
+
+def parse_cpu_list(text: str) -> tuple[int, ...]:
+    """As in cpuset.cpus and /sys/devices/system/cpu/online: "0-3,8"."""
+    ranges = (item.split("-") for item in text.strip().split(",") if item)
+    return tuple(cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1))

@@ -57,12 +57,8 @@ class Evictor:
         self.counts: Counter[tuple[str, str, str]] = Counter()
         """By feature, resource and outcome."""
         self.recent: deque[dict[str, Any]] = deque(maxlen=RECENT)
-        self._access, self._tree, self._reporter, self._dry_run = (
-            access,
-            node.tree,
-            reporter,
-            dry_run,
-        )
+        self._access, self._tree = access, node.tree
+        self._reporter, self._dry_run = reporter, dry_run
         self._task: BackgroundTask[_Round] = BackgroundTask("eviction", access.wake)
         self._now_s = self._last_s = self._retry_s = -math.inf
         self._spent: deque[float] = deque()

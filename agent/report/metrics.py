@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -9,7 +10,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent.engine.engine import Engine
-from agent.report.action_metrics import of_actions
 from agent.report.progress import Progress
 
 
@@ -27,7 +27,7 @@ class Metrics(Collector):
         yield from self._of_the_loop()
         yield from self._of_the_node()
         yield from self._of_harm()
-        yield from of_actions(self._engine.actions)
+        yield from self._of_actions()
 
     def _of_the_loop(self) -> Iterator[Metric]:
         engine, progress = self._engine, self._progress
@@ -46,12 +46,8 @@ class Metrics(Collector):
             ("held_values", "Values that restore would undo.", len(engine.journal.entries)),
         ):
             yield _gauge(name, text, {(): float(value)})
-        writes = CounterMetricFamily(
-            "slackwater_writes", "Changes made to the node.", labels=("feature", "kind")
-        )
-        for labels, count in engine.reporter.writes.items():
-            writes.add_metric(labels, 0 if engine.dry_run else count)
-        yield writes
+        writes = {key: 0 if engine.dry_run else n for key, n in engine.reporter.writes.items()}
+        yield _counter("writes", "Changes made to the node.", writes, "feature", "kind")
 
     def _of_the_node(self) -> Iterator[Metric]:
         engine = self._engine
@@ -84,18 +80,38 @@ class Metrics(Collector):
                 ratios[resource].append(wait.percent / 100)
         for name, text, combine in (
             ("max", "The longest that an online workload waits, as a share of the time.", max),
-            ("mean", "The same, as the mean over the online workloads.", _mean),
+            ("mean", "The same, as the mean over the online workloads.", lambda v: sum(v) / len(v)),
         ):
             values = {(resource,): round(combine(each), 4) for resource, each in ratios.items()}
             yield _gauge(f"online_wait_{name}_ratio", text, values, "resource")
 
+    def _of_actions(self) -> Iterator[Metric]:
+        actions = self._engine.actions
+        if actions.publisher:
+            offer = actions.publisher.describe()
+            for key, text in (
+                ("published", "A batch resource on the Node, in millicores or bytes."),
+                ("requested", "What the node's unfinished pods request of a batch resource."),
+            ):
+                amounts = {(name,): amount for name, amount in offer[key].items()}
+                yield _gauge(f"batch_{key}", text, amounts, "resource")
+            yield _gauge("offer", "The offer's state.", {(offer["state"],): 1}, "state")
+        if actions.evictor:
+            labels = ("feature", "resource", "outcome")
+            yield _counter("evictions", "Evictions tried.", actions.evictor.counts, *labels)
 
-def _mean(values: list[float]) -> float:
-    return sum(values) / len(values)
 
-
-def _gauge(name: str, text: str, values: Mapping[Any, float], *labels: str) -> Metric:
-    gauge = GaugeMetricFamily(f"slackwater_{name}", text, labels=labels)
+def _family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    text: str,
+    values: Mapping[Any, float],
+    *labels: str,
+) -> Metric:
+    family = kind(f"slackwater_{name}", text, labels=labels)
     for label_values, value in values.items():
-        gauge.add_metric(label_values, value)
-    return gauge
+        family.add_metric(label_values, value)
+    return family
+
+
+_gauge, _counter = partial(_family, GaugeMetricFamily), partial(_family, CounterMetricFamily)

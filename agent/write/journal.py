@@ -61,6 +61,9 @@ class _StoredEntry(BaseModel):
     workload: str
 
 
+_DETAILS = [name for name in _StoredEntry.model_fields if name in Entry.__annotations__]
+
+
 class _Stored(BaseModel):
     model_config = ConfigDict(strict=True)
     version: int
@@ -137,7 +140,7 @@ class Journal:
             )
         for item in stored.entries:
             if knob := self._node.knob(item.driver, item.knob):
-                details = item.model_dump(exclude={"driver", "knob", "place", "key"})
+                details = item.model_dump(include=set(_DETAILS))
                 self.entries[Target(knob, item.place, item.key)] = Entry(**details, saved=True)
             else:
                 self.unknown.append(item.model_dump())
@@ -188,16 +191,6 @@ class _Version(BaseModel):
 
 
 def _dump(target: Target, entry: Entry) -> dict[str, Any]:
-    return {
-        "driver": target.knob.driver,
-        "knob": target.knob.name,
-        "place": target.place,
-        "key": target.key,
-        "identity": entry.identity,
-        "original": entry.original,
-        "ours": entry.ours,
-        "span": entry.span,
-        "transient": entry.transient,
-        "feature": entry.feature,
-        "workload": entry.workload,
-    }
+    knob, place, key = target
+    details = {name: getattr(entry, name) for name in _DETAILS}
+    return {"driver": knob.driver, "knob": knob.name, "place": place, "key": key, **details}

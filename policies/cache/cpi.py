@@ -50,9 +50,7 @@ class State:
 
 
 class Cpi(Policy[None, State]):
-    @property
-    def interval_s(self) -> float:
-        return SAMPLE_FOR_S
+    interval_s = SAMPLE_FOR_S
 
     def probe(self, view: NodeView) -> Support:
         if missing := obstacle(view, CYCLES):

@@ -35,9 +35,7 @@ class Needs:
 
 
 class EvictionByNeed(Policy[Eviction, Needs]):
-    @property
-    def interval_s(self) -> float:
-        return 1
+    interval_s = 1
 
     def probe(self, view: NodeView) -> Support:
         return eviction_support(

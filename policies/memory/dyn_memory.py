@@ -65,9 +65,7 @@ def brake(state: State, use: Mapping[str, int]) -> State:
 
 
 class Fssr(Policy[DynMemory, State]):
-    @property
-    def interval_s(self) -> float:
-        return INTERVAL_S
+    interval_s = INTERVAL_S
 
     def probe(self, view: NodeView) -> Support:
         if view.supports(MEMORY_ASYNC_RATIO):

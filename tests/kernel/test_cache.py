@@ -21,10 +21,10 @@ from agent.kernel.node import Node
 from agent.kernel.sensors import perf as perf_sensors
 from agent.kernel.sensors.perf import PerfSensors
 from cgroupfs.layout import detect
-from host import perf
+from host import perf, procstat
 from tests.support.fakeresctrl import intel
 
-CPUS = perf.parse_cpu_list(Path("/sys/devices/system/cpu/online").read_text())
+CPUS = procstat.parse_cpu_list(Path("/sys/devices/system/cpu/online").read_text())
 PAGES = 5000
 # It has two threads. For each line it faults PAGES pages in, on the next CPU, and burns 50 ms.
 WORKER = f"""

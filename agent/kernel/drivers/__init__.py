@@ -53,4 +53,4 @@ class BaseDriver:
 
     def remedy(self, target: Target, error: OSError) -> str:
         """What an operator can do about this failure, if the driver knows."""
-        return ""
+        return "run as root" if isinstance(error, PermissionError) else ""

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from agent.kernel.drivers import BaseDriver
 from agent.kernel.node import Node
-from cgroupfs.files import Directory, vanished
+from cgroupfs.files import Directory, unless_vanished
 from cgroupfs.knobs import Knob, Target
 from cgroupfs.kubelet import container_id
 from cgroupfs.layout import subdirectories
@@ -82,7 +82,7 @@ class Driver(BaseDriver):
     def remedy(self, target: Target, error: OSError) -> str:
         if error.errno == errno.EROFS and target.knob is not CLASS_ID:
             return "mount the host's /proc writable at agent.procRoot (chart: openEuler=true)"
-        return "run as root" if error.errno in (errno.EACCES, errno.EPERM) else ""
+        return super().remedy(target, error)
 
     def _set_rate(self, target: Target, text: str) -> None:
         if not _RATES.fullmatch(text):
@@ -110,11 +110,7 @@ class Driver(BaseDriver):
         found = []
         for name in filter(container_id, subdirectories(self._cgroup(pod).path)):
             for group in self._subtree(f"{pod}/{name}"):
-                try:
+                with unless_vanished():
                     pids = map(int, self._cgroup(group).read("cgroup.procs").split())
-                except OSError as error:
-                    if not vanished(error):
-                        raise
-                else:
                     found += [(group, pid) for pid in pids if pid > 0]
         return min(found, key=lambda process: process[1], default=None)

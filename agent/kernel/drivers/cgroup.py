@@ -44,8 +44,6 @@ class Driver(BaseDriver):
     def remedy(self, target: Target, error: OSError) -> str:
         if error.errno == errno.EACCES and target.knob is MEMORY_QOS_LEVEL:
             return "set the sysctl vm.memcg_qos_enable to 1, or let agent.writeSysctls do it"
-        if error.errno in (errno.EACCES, errno.EPERM):
-            return "run as root"
         if error.errno == errno.EROFS:
             return "mount the host's /sys/fs/cgroup writable at agent.cgroupRoot"
         if error.errno == errno.ENOENT:
@@ -54,4 +52,4 @@ class Driver(BaseDriver):
                 f"the {controller} controller is off for this cgroup; for a systemd unit, "
                 "set Slice=slackwater_offline.slice or a resource control such as CPUWeight="
             )
-        return ""
+        return super().remedy(target, error)

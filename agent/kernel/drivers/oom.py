@@ -8,7 +8,7 @@ inherits it, is not in that text, and so is restored to the lowest score.
 import errno
 
 from agent.kernel.drivers import BaseDriver
-from cgroupfs.files import Directory, vanished
+from cgroupfs.files import Directory, unless_vanished, vanished
 from cgroupfs.knobs import Knob, Target
 from cgroupfs.spelling import Value
 from cgroupfs.tree import directory
@@ -49,10 +49,10 @@ class Driver(BaseDriver):
             # When restoring, a process that is not marked has chosen its own score.
             if score != wanted and OOM_FIRST in (score, value):
                 try:
-                    self._process(pid).write("oom_score_adj", str(wanted))
-                except OSError as error:
-                    if not vanished(error):
-                        raise OSError(error.errno, error.strerror) from error
+                    with unless_vanished():
+                        self._process(pid).write("oom_score_adj", str(wanted))
+                except OSError as error:  # Without the PID, which would make each fault a new one.
+                    raise OSError(error.errno, error.strerror) from error
 
     def remedy(self, target: Target, error: OSError) -> str:
         if error.errno == errno.EROFS:
@@ -72,12 +72,8 @@ class Driver(BaseDriver):
             raise
         scores = {}
         for pid in pids:
-            try:
+            with unless_vanished():
                 score = int(self._process(pid).read("oom_score_adj"))
-            except OSError as error:
-                if not vanished(error):
-                    raise
-            else:
                 if score > PROTECTED and lives_in(self.node.proc_root, pid, group):
                     scores[pid] = score
         return scores

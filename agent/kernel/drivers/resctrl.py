@@ -7,9 +7,9 @@ from pathlib import Path
 
 from agent.kernel.drivers import BaseDriver
 from agent.kernel.node import Node
-from cgroupfs.files import vanished
+from cgroupfs.files import unless_vanished
 from cgroupfs.knobs import Target
-from cgroupfs.layout import parse_mounts
+from cgroupfs.layout import read_mounts
 from cgroupfs.spelling import Value
 from cgroupfs.tree import directory
 from host.processes import lives_in
@@ -33,11 +33,7 @@ def open_groups(node: Node) -> Groups:
 
 def mount_options(proc_root: Path, root: Path) -> frozenset[str] | None:
     """None: the mount table has no resctrl there, as with a captured tree."""
-    try:
-        mounts = parse_mounts((proc_root / "self/mountinfo").read_text(errors="replace"))
-    except OSError:
-        return None
-    point = root.resolve()
+    mounts, point = read_mounts(proc_root), root.resolve()
     return next((m.options for m in mounts if m.kind == "resctrl" and m.point == point), None)
 
 
@@ -104,9 +100,7 @@ class Driver(BaseDriver):
             f"of {self._groups.root} and of its mon_groups (the mount option cdp halves the ids)",
             errno.EBUSY: "freed monitoring ids are still draining from the cache, which passes",
             errno.EROFS: "mount the host's /sys/fs/resctrl writable under agent.sysRoot",
-            errno.EACCES: "run as root",
-            errno.EPERM: "run as root",
-        }.get(error.errno or 0, "")
+        }.get(error.errno or 0, super().remedy(target, error))
 
     def _schemata(self, group: str) -> str:
         return group_value(self._groups.schemata(group)) if self._groups.exists(group) else ABSENT
@@ -116,14 +110,9 @@ class Driver(BaseDriver):
         return sorted(names, key=lambda name: not name.startswith(PREFIX))
 
     def _threads(self, cgroup: str) -> set[int]:
-        hierarchy = self.node.tree.layout.primary
-        name = "tasks" if hierarchy.version == 1 else "cgroup.threads"
-        try:
-            return set(map(int, directory(hierarchy, cgroup).read(name).split())) - {0}
-        except OSError as error:
-            if vanished(error):
-                return set()
-            raise
+        with unless_vanished():
+            return self.node.tree.threads(cgroup)
+        return set()
 
     def _move(self, cgroup: str, group: str) -> None:
         if not self._groups.exists(group):

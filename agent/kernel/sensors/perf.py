@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from agent.kernel.node import Node
 from agent.kernel.sensors import reads
 from cgroupfs.files import Directory
-from host import perf
+from host import perf, procstat
 from policies.readings.perf import CYCLES, MISSES, OBSTACLES, Obstacle, Ratio, Window
 
 Pair = tuple[perf.Event, perf.Event]
@@ -125,7 +125,7 @@ class _Pool:
 
     def _cpus(self) -> tuple[int, ...]:
         listing = Directory(f"{self._node.sys_root}/devices/system/cpu").read("online")
-        return perf.parse_cpu_list(listing)
+        return procstat.parse_cpu_list(listing)
 
     def _probe(self, cpus: Sequence[int]) -> tuple[Obstacle, ...]:
         try:

@@ -10,6 +10,7 @@ from cgroupfs.files import Directory
 from cgroupfs.layout import sample
 from cgroupfs.stats import parse_flat
 from cgroupfs.tree import Tree, directory
+from host.procstat import parse_cpu_list
 from policies.readings.pressure import (
     CPUSET_SIZE,
     DISK_BYTES,
@@ -65,13 +66,8 @@ class PressureSensors:
 
     @reads(RUN_QUEUES)
     def run_queues(self, place: str) -> dict[int, RunQueue]:
-        primary = self._tree.layout.primary
-        listed = directory(primary, place).read(
-            "tasks" if primary.version == 1 else "cgroup.threads"
-        )
         times = {}
-        # 0 stands for a thread in another PID namespace.
-        for thread in sorted(filter(None, map(int, listed.split())))[:MAX_THREADS]:
+        for thread in sorted(self._tree.threads(place))[:MAX_THREADS]:
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 ran_ns, waited_ns, _ = self._proc.read(f"{thread}/schedstat").split()
                 times[thread] = RunQueue(int(ran_ns) // 1000, int(waited_ns) // 1000)
@@ -125,9 +121,7 @@ class PressureSensors:
 
     @reads(CPUSET_SIZE)
     def cpuset_size(self, place: str) -> int:
-        text = self._tree.directory("cpuset", place).read("cpuset.cpus").strip()
-        spans = (part.split("-") for part in text.split(",") if part)
-        return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+        return len(parse_cpu_list(self._tree.directory("cpuset", place).read("cpuset.cpus")))
 
     def _stall(self, resource: str, place: str) -> Stall:
         tree, name = self._tree, f"{resource}.pressure"
