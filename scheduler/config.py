@@ -4,7 +4,6 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -43,7 +42,7 @@ def load(path: Path | None) -> Config:
     return parse(documents[0] if documents else {}, source)
 
 
-def parse(given: Any, source: str) -> Config:
+def parse(given: object, source: str) -> Config:
     """An unknown key is an error, since a ceiling with a typing mistake would be no ceiling."""
     if not isinstance(given, dict | Pairs):
         raise InputError(f"{source}: the top level must be a map, such as {{}}")

@@ -18,10 +18,10 @@ from scheduler.core.gangs.gang_placer import GangPlacer
 from scheduler.core.gangs.min_resources import MinResources
 from scheduler.core.gangs.readiness import form_groups
 from scheduler.core.model.decision import Binding, Decision, Term, Verdict
-from scheduler.core.model.group import Group
+from scheduler.core.model.group import Group, Rank
 from scheduler.core.model.objects import Pod
 from scheduler.core.order.priority import Priorities, total
-from scheduler.core.order.queue_sort import Rank, turns
+from scheduler.core.order.queue_sort import turns
 from scheduler.core.placement.group_placer import GroupPlacer
 from scheduler.core.placement.placer import Placer
 from scheduler.core.plugins.registry import PLUGINS

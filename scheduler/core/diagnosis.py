@@ -5,10 +5,9 @@ from collections.abc import Hashable
 from scheduler.core.cycle_state import CycleState
 from scheduler.core.model.columns import Mask
 from scheduler.core.model.decision import Verdict
-from scheduler.core.model.group import Group
+from scheduler.core.model.group import Group, Rank
 from scheduler.core.model.objects import Cause, Pod
 from scheduler.core.model.times import known
-from scheduler.core.order.queue_sort import Rank
 from scheduler.core.placement.group_placer import GroupPlacer
 from scheduler.core.placement.no_fit import does_not_fit
 from scheduler.core.queues.limits import limits

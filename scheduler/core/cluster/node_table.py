@@ -50,8 +50,7 @@ class NodeTable:
 
     def short(self, requests: Amounts, row: int) -> dict[str, int]:
         """What one node lacks for them."""
-        short = ((r, amount - int(self.free[r][row])) for r, amount in requests.items())
-        return {resource: amount for resource, amount in short if amount > 0}
+        return {r: n for r, asked in requests.items() if (n := asked - int(self.free[r][row])) > 0}
 
     def headroom(self, requests: Amounts) -> Scores:
         """How many times over each node has them free."""

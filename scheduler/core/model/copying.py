@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import cached_property
-from typing import Any
 
 from scheduler.core.model.objects import Pod
 
@@ -10,7 +9,7 @@ _FIELDS = frozenset(field.name for field in dataclasses.fields(Pod))
 _CACHED = [name for name, value in vars(Pod).items() if isinstance(value, cached_property)]
 
 
-def changed(pod: Pod, **changes: Any) -> Pod:
+def changed(pod: Pod, **changes: object) -> Pod:
     if not changes.keys() <= _FIELDS:
         raise TypeError(f"a pod has no field {min(changes.keys() - _FIELDS)}")
     copy = object.__new__(Pod)

@@ -9,6 +9,8 @@ from scheduler.core.model.columns import Mask
 from scheduler.core.model.gangs import Gang
 from scheduler.core.model.objects import Cause, Pod
 
+Rank = tuple[int, int]  # The PriorityClass's value, then the multifactor priority.
+
 
 @dataclass(eq=False)
 class Group:

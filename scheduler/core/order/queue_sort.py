@@ -4,11 +4,9 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
-from scheduler.core.model.group import Group
+from scheduler.core.model.group import Group, Rank
 from scheduler.core.queues.quota import Queues
 from scheduler.core.settings.schema import ROOT
-
-Rank = tuple[int, int]  # The PriorityClass's value, then the multifactor priority.
 
 
 def turns(ranks: Mapping[Group, Rank], queues: Queues, *, by_share: bool) -> Iterator[Group]:

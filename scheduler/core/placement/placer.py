@@ -1,6 +1,7 @@
 """Runs the plugins: where a pod may go, where it would go best, and which pods are alike."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from scheduler.core.model.group import Group
 from scheduler.core.model.objects import Pod
 from scheduler.core.plugins.api import Filter, LiftedBy, Plugin, Rejection, Scorer, passing
 
+Plugins = tuple[type[Plugin], ...]
 Chooser = Callable[[Trial, Pod, Mask], str | None]  # Finds the pod a node among those given.
 
 
@@ -26,17 +28,13 @@ class Shape:
 class Placer:
     """Lasts for one cycle."""
 
-    def __init__(self, plugins: Iterable[type[Plugin]], cluster: Cluster, now: float) -> None:
+    def __init__(self, plugins: Plugins, cluster: Cluster, now: float) -> None:
         self.cluster = cluster
         self.table = cluster.table
-        self._fixed: list[Filter] = []
-        self._changing: list[Filter] = []
-        self._scorers: list[Scorer] = []
-        for each in (plugin(cluster, now) for plugin in plugins):
-            if isinstance(each, Filter):
-                (self._fixed if each.lifted_by is LiftedBy.NOTHING else self._changing).append(each)
-            if isinstance(each, Scorer):
-                self._scorers.append(each)
+        fixed, changing, scorers = _by_role(plugins)  # type: ignore[arg-type]  # Classes do hash.
+        self._fixed = [plugin(cluster, now) for plugin in fixed]
+        self._changing = [plugin(cluster, now) for plugin in changing]
+        self._scorers = [plugin(cluster, now) for plugin in scorers]
         self._shapes: dict[Hashable, Shape] = {}
         self._shape_of: dict[str, Shape] = {}  # By pod.
 
@@ -106,6 +104,14 @@ class Placer:
                     attempt.commit(trial)
                     return tuple(made)
         return ()
+
+
+@functools.cache
+def _by_role(plugins: Plugins) -> tuple[list[type[Filter]], list[type[Filter]], list[type[Scorer]]]:
+    filters = [each for each in plugins if issubclass(each, Filter)]
+    fixed = [each for each in filters if each.lifted_by is LiftedBy.NOTHING]
+    changing = [each for each in filters if each not in fixed]
+    return fixed, changing, [each for each in plugins if issubclass(each, Scorer)]
 
 
 def _rejections(filters: list[Filter], pod: Pod) -> Iterator[Rejection]:

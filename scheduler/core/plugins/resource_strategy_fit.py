@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import field_validator, model_validator
@@ -24,7 +24,7 @@ class Rule(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _fold(cls, value: Any) -> Any:
+    def _fold(cls, value: object) -> object:
         if not isinstance(value, dict):
             return value
         folded = {str(key).strip().lower(): each for key, each in value.items()}
@@ -94,12 +94,13 @@ class ResourceStrategyFit(Scorer):
     def strategy(self, resource: str) -> Strategy | None:
         """The rule with its name, or else the one with the longest matching prefix."""
         if resource not in self._strategies:
-            prefixed = [
+            prefixed = (
                 (len(prefix), pattern)
                 for pattern in self._rules
                 if (prefix := _wildcard_prefix(pattern)) and resource.startswith(prefix)
-            ]
-            rule = self._rules.get(resource) or (prefixed and self._rules[max(prefixed)[1]])
+            )
+            pattern = resource if resource in self._rules else max(prefixed, default=(0, ""))[1]
+            rule = self._rules.get(pattern)
             self._strategies[resource] = (
                 Strategy(rule.type == "MostAllocated", max(rule.weight, 1)) if rule else None
             )

@@ -10,7 +10,7 @@ from scheduler.core.cluster.trial import Trial
 from scheduler.core.model.amounts import Amounts
 from scheduler.core.model.columns import Column, Mask
 from scheduler.core.model.decision import Assignments
-from scheduler.core.model.group import Group
+from scheduler.core.model.group import Group, Rank
 from scheduler.core.model.objects import Cause, PeerRules, Pod
 from scheduler.core.model.times import moment
 from scheduler.core.placement.placer import Placer
@@ -26,7 +26,7 @@ class Reservation:
     holder: Pod
     start: float  # Infinite if some pod in its way has no time limit.
     spare: dict[str, int]  # What others may still hold at that time.
-    rank: tuple[int, int] = (0, 0)
+    rank: Rank = (0, 0)
 
     def ends_first(self, pod: Pod, now: float) -> bool:
         return pod.time_limit_s is not None and now + pod.time_limit_s <= self.start < math.inf
@@ -71,7 +71,7 @@ class Backfill:
             return table.everywhere
         return ~table.only(node for node, _ in self.in_the_way(pod))
 
-    def ahead_in_queue(self, pod: Pod, rank: tuple[int, int]) -> Reservation | None:
+    def ahead_in_queue(self, pod: Pod, rank: Rank) -> Reservation | None:
         """A pod of higher priority that waits for the same room under the queue's ceiling."""
         kept = self._in_queue.get(pod.queue)
         if kept and rank < kept.rank and not kept.ends_first(pod, self._now):
@@ -112,7 +112,7 @@ class Backfill:
                     return plan or Plan(assignments, ())
         return plan
 
-    def reserve_quota(self, pod: Pod, excess: Excess, rank: tuple[int, int]) -> float:
+    def reserve_quota(self, pod: Pod, excess: Excess, rank: Rank) -> float:
         """Keep the queue's freed room for the pod, and return when there will be enough."""
         if pod.queue in self._in_queue or not self._cluster.settings.backfill.reservations:
             return math.inf

@@ -40,6 +40,7 @@ class VictimSearch:
         permitted: Callable[[Pod, Release], bool],
     ) -> None:
         self._placer = placer
+        self._table = placer.table
         self._cluster = placer.cluster
         self._queues = queues
         self._releases = releases
@@ -66,7 +67,7 @@ class VictimSearch:
         return Plan(assignments, tuple(gone.values()))
 
     def _cheapest(self, pod: Pod, among: Mask) -> tuple[str | None, list[Release]]:
-        rows = self._placer.table.row
+        rows = self._table.row
         guesses = [
             (guess, node)
             for node in self._releases
@@ -88,8 +89,7 @@ class VictimSearch:
 
     def _guess(self, pod: Pod, node: str) -> Cost | None:
         """By amounts alone, which is quick. None if even all of them would not do."""
-        table = self._placer.table
-        short = table.short(pod.requests, table.row[node])
+        short = self._table.short(pod.requests, self._table.row[node])
         taken: dict[str, Release] = {}
         for release in self._present(node):
             if taken.setdefault(release.pods[0].key, release) is not release:
@@ -102,7 +102,7 @@ class VictimSearch:
         return None
 
     def _needed(self, pod: Pod, node: str) -> list[Release]:
-        """The releases without which some filter or ceiling would still bar the node."""
+        """The releases without which some filter or ceiling would still reject the node."""
         needed = self._until_it_fits(pod, node, self._present(node))
         for release in reversed(needed[:-1]):
             fewer = [each for each in needed if each is not release]
@@ -111,8 +111,7 @@ class VictimSearch:
         return needed
 
     def _until_it_fits(self, pod: Pod, node: str, releases: list[Release]) -> list[Release]:
-        table, taken = self._placer.table, []
-        row = table.row[node]
+        row, taken = self._table.row[node], []
         with Trial(self._cluster) as trial:
             for release in releases:
                 gone = release.pods[0].key not in self._cluster.placed
@@ -121,7 +120,7 @@ class VictimSearch:
                 trial.remove(release.pods)
                 taken.append(release)
                 if (
-                    all(table.free[r][row] >= amount for r, amount in pod.requests.items())
+                    not self._table.short(pod.requests, row)
                     and not self._queues.excess(pod)
                     and self._placer.feasible(pod)[row]
                 ):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -79,7 +79,7 @@ class Queue(Section):
     minimum_user_limit_percent: Percent = 100
     user_limit_factor: Annotated[float, Field(gt=0, le=1e6)] | None = None
     driver_percent: Percent | None = None
-    qos: Any = None
+    qos: object = None
 
     @field_validator("parent")
     @classmethod
@@ -88,12 +88,12 @@ class Queue(Section):
 
     @field_validator("user_limit_factor", mode="before")
     @classmethod
-    def _lifted(cls, factor: Any) -> Any:
+    def _lifted(cls, factor: object) -> object:
         return None if factor == -1 else factor  # YARN's spelling.
 
     @field_validator("qos")
     @classmethod
-    def _no_qos(cls, _: Any) -> None:
+    def _no_qos(cls, _: object) -> None:
         raise ValueError(
             "a queue's QOS would not become its pods' QOS; set defaultQos on the users, or the "
             "annotation slackwater.io/qos on the pods"

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 from pydantic.alias_generators import to_camel
@@ -20,7 +20,7 @@ class Section(BaseModel):
     )
 
 
-def seconds(value: Any) -> Any:
+def seconds(value: object) -> object:
     """A number of seconds, or text such as 30m, 1h30m, 14d or Slurm's 1-12:00:00."""
     if isinstance(value, bool):
         raise ValueError("expected a duration such as 90s, 30m or 14d")
@@ -34,7 +34,7 @@ def seconds(value: Any) -> Any:
         raise ValueError("expected a duration such as 90s, 30m or 14d") from None
 
 
-def amounts(value: Any) -> dict[str, int]:
+def amounts(value: object) -> dict[str, int]:
     if not isinstance(value, dict):
         raise ValueError("expected resources and amounts, such as {cpu: 4, memory: 8Gi}")
     found = {}
@@ -49,7 +49,7 @@ def amounts(value: Any) -> dict[str, int]:
     return found
 
 
-def resource_name(key: Any) -> str:
+def resource_name(key: object) -> str:
     """`CPU` is `cpu`; a vendor's name keeps its letters."""
     name = str(key).strip()
     folded = name.lower()
@@ -74,7 +74,7 @@ class Portion:
         return {r: round(parent.get(r, 0) * part) for r, part in fractions.items()} | {**self.fixed}
 
 
-def _fraction(text: Any) -> float | None:
+def _fraction(text: object) -> float | None:
     if not (isinstance(text, str) and text.strip().endswith("%")):
         return None
     number = text.strip()[:-1].strip()
@@ -83,7 +83,7 @@ def _fraction(text: Any) -> float | None:
     return float(number) / 100
 
 
-def _portion(value: Any) -> Portion:
+def _portion(value: object) -> Portion:
     if (of_all := _fraction(value)) is not None:
         return Portion(of_all=of_all)
     if not isinstance(value, dict):
@@ -98,14 +98,14 @@ def _portion(value: Any) -> Portion:
     )
 
 
-def _names(value: Any) -> Any:
+def _names(value: object) -> object:
     """A list, or one text with commas."""
     if isinstance(value, str):
         return [_name(name) for name in value.split(",") if name.strip()]
     return [_name(name) for name in value] if isinstance(value, list) else value
 
 
-def _name(value: Any) -> Any:
+def _name(value: object) -> object:
     if type(value) not in (str, int):
         return value
     if not (name := str(value).strip()).isprintable():
@@ -117,7 +117,7 @@ def _lowered(value: str | tuple[str, ...]) -> str | tuple[str, ...]:
     return value.lower() if isinstance(value, str) else tuple(name.lower() for name in value)
 
 
-def _by_resource(value: Any) -> Any:
+def _by_resource(value: object) -> object:
     return {resource_name(k): v for k, v in value.items()} if isinstance(value, dict) else value
 
 
