@@ -40,6 +40,11 @@ class Spelling:
         return ()
 
 
+def millicores_to_shares(millicores: int) -> int:
+    """As the kubelet turns a CPU request into a weight."""
+    return min(max(millicores * DEFAULT_SHARES // 1000, MIN_SHARES), MAX_SHARES)
+
+
 def shares_to_weight(shares: int) -> int:
     """The kubelet's linear mapping from v1 shares to a v2 weight."""
     return 1 + (shares - MIN_SHARES) * 9999 // (MAX_SHARES - MIN_SHARES)

@@ -18,13 +18,13 @@ from benchmarks.day.meter import read_counters
 from benchmarks.day.programs import Programs
 from benchmarks.day.results import ARMS, Arm, Ending, Run, Sample
 from benchmarks.day.service import Request, Service
+from cgroupfs.spelling import millicores_to_shares
 from kube.errors import ApiError
 from kube.quantity import parse_quantity
 from kube.resources import NODES
 from kube.watch import Watch
 from policies.api.actions import BatchNames
 from slackwater.demo.errors import DemoError
-from slackwater.demo.pods import shares
 from slackwater.demo.scratch import ScratchNode, scratch_node
 from tests.support.controlplane import wait_until
 
@@ -49,7 +49,7 @@ def run_arm(arm: Arm, plan: Plan, out: Path) -> Run:
     _say(arm, "starting")
     with scratch_node([], plan.cpus, pressure=True) as node, ExitStack() as stack:
         # What kubepods and the system weigh together, where they lie at the top themselves.
-        node.weigh("", shares(1000 * (len(plan.cpus) + 1)))
+        node.weigh("", millicores_to_shares(1000 * (len(plan.cpus) + 1)))
         programs = Programs(stack, node, out)
         try:
             return _Arm(arm, plan, node, programs, stack).run()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, MIN_QUOTA_US, Target
-from cgroupfs.spelling import MAX_SHARES, MIN_SHARES
+from cgroupfs.spelling import millicores_to_shares
 from policies.api.actions import BatchNames
 from policies.api.policy import Decision, Policy, Problem, Support, Want
 from policies.api.view import NodeView
@@ -117,7 +117,7 @@ class _Pod:
         return _total(self._containers, limit) if bounded else 0
 
     def _weight(self, group: str, millicores: int) -> Iterator[Want]:
-        shares = min(max(millicores * 1024 // 1000, MIN_SHARES), MAX_SHARES)
+        shares = millicores_to_shares(millicores)
         if self._view.has(CPU_WEIGHT, group):
             reason = f"requests {millicores}m of batch CPU"
             yield Want(Target(CPU_WEIGHT, group), shares, reason, self._pod)

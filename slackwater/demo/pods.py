@@ -7,17 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cgroupfs.kubelet import Qos
-from cgroupfs.spelling import MIN_SHARES
+from cgroupfs.spelling import MIN_SHARES, millicores_to_shares
 
 TIERS: dict[Qos, str] = {
     "Guaranteed": "kubepods",
     "Burstable": "kubepods/burstable",
     "BestEffort": "kubepods/besteffort",
 }
-
-
-def shares(millicores: int) -> int:
-    return max(millicores * 1024 // 1000, MIN_SHARES)
 
 
 @dataclass(frozen=True)
@@ -85,7 +81,7 @@ def tier_shares(pods: Iterable[Pod], cpus: int) -> dict[str, int]:
     """The kubelet's weights for the cgroups above the pods, parents first."""
     burstable = sum(pod.millicores for pod in pods if pod.qos == "Burstable")
     return {
-        TIERS["Guaranteed"]: shares(cpus * 1000),
-        TIERS["Burstable"]: shares(burstable),
+        TIERS["Guaranteed"]: millicores_to_shares(cpus * 1000),
+        TIERS["Burstable"]: millicores_to_shares(burstable),
         TIERS["BestEffort"]: MIN_SHARES,
     }

@@ -6,9 +6,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from cgroupfs.spelling import shares_to_weight
+from cgroupfs.spelling import millicores_to_shares, shares_to_weight
 from slackwater.demo.confined import ConfinedAgent
-from slackwater.demo.pods import Pod, shares, tier_shares
+from slackwater.demo.pods import Pod, tier_shares
 from slackwater.demo.scratch import PREFIX
 
 CPUS = 16
@@ -33,7 +33,9 @@ def sample_files() -> dict[tuple[str, str], str]:
     """A cgroup v2 node as the kubelet leaves it: the text of each file, by cgroup and name."""
     weights = tier_shares(PODS, CPUS)
     for pod in PODS:
-        weights[pod.group] = weights[pod.container_group] = shares(pod.request_millicores)
+        weights[pod.group] = weights[pod.container_group] = millicores_to_shares(
+            pod.request_millicores
+        )
     files = {("", "cgroup.controllers"): "cpu"}
     for group, cpu_shares in weights.items():
         files[group, "cgroup.controllers"] = "cpu"

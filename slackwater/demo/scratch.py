@@ -13,10 +13,10 @@ import psutil
 
 from cgroupfs.files import Directory
 from cgroupfs.layout import Hierarchy, NoCgroupsError, detect
-from cgroupfs.spelling import shares_to_weight
+from cgroupfs.spelling import millicores_to_shares, shares_to_weight
 from slackwater.demo import janitor
 from slackwater.demo.errors import DemoError, NoScratchError
-from slackwater.demo.pods import Pod, shares, tier_shares
+from slackwater.demo.pods import Pod, tier_shares
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 PREFIX = "slackwater-demo-"
@@ -108,7 +108,7 @@ class ScratchNode:
     def make_for(self, pod: Pod, group: str) -> None:
         """Make a pod's cgroup or its container's, with the pod's weight and quota."""
         self.make(group)
-        self.weigh(group, shares(pod.request_millicores))
+        self.weigh(group, millicores_to_shares(pod.request_millicores))
         if pod.limit_millicores is not None:
             quota_us = pod.limit_millicores * PERIOD_US // 1000
             self.files(group).write(self.quota_file, str(quota_us))
