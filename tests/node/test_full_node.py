@@ -25,7 +25,9 @@ def batch_resources(millicores):
 
 
 def status(api):
-    return json.loads(http_get("/status", agent_pod(api).get()["status"]["podIP"]))
+    """On a full, emulated CPU the answer can take longer than one try allows."""
+    address = agent_pod(api).get()["status"]["podIP"]
+    return json.loads(wait_for(lambda: http_get("/status", address), "the agent's status"))
 
 
 def wait_for_offer(api, millicores):
