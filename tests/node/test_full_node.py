@@ -9,7 +9,7 @@ import pytest
 from kube.quantity import parse_quantity
 from tests.node.chart import agent_pod, install_chart, uninstall_chart
 from tests.node.cluster import NODE
-from tests.node.machine import http_get, wait_for
+from tests.node.machine import V2, http_get, wait_for
 
 pytestmark = [pytest.mark.timeout(900)]
 
@@ -25,7 +25,7 @@ def batch_resources(millicores):
 
 
 def status(api):
-    """On a full, emulated CPU the answer can take longer than one try allows."""
+    """On a full, emulated CPU a pass can last so long that the agent answers 503."""
     address = agent_pod(api).get()["status"]["podIP"]
     return json.loads(wait_for(lambda: http_get("/status", address), "the agent's status"))
 
@@ -95,11 +95,16 @@ def test_batch_pods_that_online_work_starves_are_evicted(api, release, run_pod, 
     batch = [run_pod(name, BUSY, resources=batch_resources(80)) for name in ("one", "two")]
     online = run_pod("online", BUSY, resources={"requests": {"cpu": "900m"}})
 
+    # The least weight on v2 still brings some 24m, which is one pod's quarter but not two pods'.
+    victims = 1 if V2 else len(batch)
+
     def evictions():
         found = status(api)["recentEvictions"]
-        return len(found) == len(batch) and found
+        return len(found) >= victims and found
 
-    report(wait_for(evictions, "both evictions", timeout_s=240, every_s=5)[0]["reason"])
+    report(wait_for(evictions, "the evictions", timeout_s=240, every_s=5)[0]["reason"])
+    time.sleep(90)
+    assert len(evictions()) == victims
     assert all("starve" in each["reason"] for each in evictions())
     assert status(api)["offer"]["held"] == [CPU]
     online.delete()
