@@ -95,6 +95,10 @@ BAD = [
     (job(task("a; touch x")), "spec.tasks[0].name: 'a; touch x' must be"),
     (job(task(), task()), "spec.tasks[1].name: an earlier task"),
     (job(task(replicas=None)), "spec.tasks[0].replicas: missing"),
+    (job(task(replicas=True)), "spec.tasks[0].replicas: expected a whole number, found 'true'"),
+    (job(tasks={"name": "a"}), "spec.tasks: expected a list"),
+    (job(task(template="x")), "spec.tasks[0].template: expected a map, found 'x'"),
+    (job(task(pod={"containers": [{}]})), "spec.tasks[0].template.spec.containers[0].name: miss"),
     (job(task(replicas=-1)), "spec.tasks[0].replicas: -1 is not between"),
     (job(task(replicas=10**9)), "spec.tasks: 1000000000 replicas in all"),
     (job(task(minAvailable=3)), "spec.tasks[0].minAvailable: 3 is more"),
@@ -157,3 +161,15 @@ def test_a_spec_of_any_shape_is_either_run_or_reported(name):
         else:
             plan = decide(raw | {"spec": spec}, [], now=6000)
         assert plan.create or plan.events or plan.wake_at, spec
+
+
+def test_quotes_nulls_and_letter_case_change_nothing():
+    plain = job(task(replicas=2), policies=[{"event": "PodFailed", "action": "RestartJob"}])
+    typed = job(
+        task(replicas="2", minAvailable="", dependsOn=None),
+        policies=[{"events": "podfailed", "action": " restartjob"}],
+        maxRetry=3.0,
+    )
+    first, second = Played(plain).report("Failed"), Played(typed).report("Failed")
+    assert (first.status, first.objects) == (second.status, second.objects)
+    assert second.status["retryCount"] == 1
