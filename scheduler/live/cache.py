@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from kube.api import LARGE_PAGE
 from kube.client import Client
 from kube.watch import Watch
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.model.copying import changed
-from scheduler.core.model.objects import Broken, Cause, Pod
+from scheduler.core.model.objects import Broken, Cause, Offer, Pod
 from scheduler.objects.kinds import KINDS
 
 AVOID_S = 30
@@ -124,21 +123,21 @@ class Cache:
             self._assumed[key].problem = None
             self._put(key)
 
-    def _apply(self, kind: str, key: str, value: Any, now: float) -> None:
+    def _apply(self, kind: str, key: str, value: object, now: float) -> None:
         self.broken.pop(f"{kind} {key}", None)
         if isinstance(value, Broken):
             self.broken[f"{kind} {key}"], value = value.why, None
         if kind == "Pod":
-            self._apply_pod(key, value, now)
+            self._apply_pod(key, value if isinstance(value, Pod) else None, now)
             return
-        old = self.cluster.offers.get(key) if kind == "Lease" else None
-        renewed = old and value and old.expires > now and old.terms == value.terms
+        old, offer = self.cluster.offers.get(key), value if isinstance(value, Offer) else None
+        renewed = old and offer and old.expires > now and old.terms == offer.terms
         self.dirty |= not renewed
         self.cluster.put(kind, key, value)
         if kind == "Node":
             self.disturbed.add(key)
-        elif kind == "Lease" and value and not renewed:
-            self.disturbed.add(value.node)
+        elif offer and not renewed:
+            self.disturbed.add(offer.node)
 
     def _apply_pod(self, key: str, pod: Pod | None, now: float) -> None:
         old = self._seen.pop(key, None)

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any
 
 import structlog
 
@@ -66,7 +65,7 @@ class GangBinder:
     def _bind_checked(self, binding: Binding, now: float) -> None:
         cluster, first = self._cluster, binding.assignments[0][0]
         gang, source = cluster.gangs.of.get(first.key), source_of(first)
-        if source in self._stale and self._stale[source][0] is self._cached(source):
+        if source in self._stale and self._stale[source][0] is self._cluster.get(*source):
             return
         if gang and (gang.key in self._deferred or self._is_busy(gang.key)):
             # These were placed on the strength of binds that may yet fail.
@@ -99,9 +98,6 @@ class GangBinder:
             elif now - attempt.since >= self._cluster.settings.gang_bind_timeout:
                 self._undo(key, attempt, stranded, now)
 
-    def _cached(self, source: Source) -> Any:
-        return self._cluster.get(*source)
-
     def _is_busy(self, key: str) -> bool:
         if key in self._attempts and self._attempts[key].busy:
             return True
@@ -111,7 +107,7 @@ class GangBinder:
 
     def _start(self, binding: Binding, source: Source, key: str, now: float) -> None:
         first, attempt = binding.assignments[0][0], self._attempts.get(key)
-        cached = self._cached(source)
+        cached = self._cluster.get(*source)
         marks = set(attempt.pods) if attempt else set()
         refused: dict[str, str] = {}
         self._checking[first.uid] = set()
