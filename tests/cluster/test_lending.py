@@ -248,6 +248,6 @@ def test_running_agent_offers_then_evicts_one_pod_and_stops_placement(site):
 
     assert not site.is_ending("second")
     assert site.pod("first")["metadata"]["deletionGracePeriodSeconds"] == 7
-    (event,) = site.cluster.events_for("first", site.name)
-    assert (event["reason"], event["type"]) == ("Evicted", "Warning")
+    events = [(e["reason"], e["type"]) for e in site.cluster.events_for("first", site.name)]
+    assert sorted(events) == [("Evicted", "Warning"), ("Managed", "Normal")]
     assert site.lease() is not None, "an upgrade must not withdraw the offer"

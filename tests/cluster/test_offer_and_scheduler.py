@@ -113,6 +113,7 @@ def test_lease_that_ran_out_during_an_outage_is_given_time_to_be_renewed(lender)
     lender.run(20)
     brief = {"spec": {"leaseDurationSeconds": 5}}  # Spares a minute's wait.
     plane.request("PATCH", LEASE, brief, content_type=MERGE_PATCH)
+    time.sleep(1)  # Or the server may die before it has told the scheduler's watch.
     plane.stop_apiserver()
     lender.scheduler.wait_for('event=fault subject="watching Lease"')
     wait_until(lambda: lender.pods.error, "the agent to notice")
