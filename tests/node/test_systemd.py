@@ -108,6 +108,19 @@ def test_stop_leaves_the_marks_and_restore_removes_them():
     assert is_untouched(WEB)
 
 
+def test_kubeconfig_is_read_inside_the_sandbox(api):
+    environment = CONFIG.with_name("environment")
+    environment.write_text(f"SLACKWATER_ARGS=--kubeconfig {api.kubeconfig} --node-name absent\n")
+    CONFIG.write_text("{}")
+    try:
+        sh("systemctl", "start", "slackwater")
+        wait_for(lambda: http_get("/readyz"), "the list of pods", every_s=1)
+        assert json.loads(http_get("/status"))["source"] == {"name": "API server", "synced": True}
+    finally:
+        sh("systemctl", "stop", "slackwater")
+        environment.unlink()
+
+
 def test_bad_config_fails_once_with_a_message():
     CONFIG.write_text('{"agent": {"logLevel": "loud"}}')
     sh("systemctl", "restart", "slackwater", check=False)
