@@ -1,6 +1,7 @@
 """Bring a config as people type it to the spelling that the models expect."""
 
 import difflib
+from collections.abc import Iterable
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -35,6 +36,12 @@ def respell(data: Any, kind: Any, path: str, warnings: list[str]) -> Any:
     if isinstance(data, str) and get_origin(kind) is Literal:
         return {str(choice).lower(): choice for choice in get_args(kind)}.get(_fold(data), data)
     return data
+
+
+def key_path(location: Iterable[int | str], under: str = "") -> str:
+    """The `loc` of a pydantic error as people write it, such as `queues[0].name`."""
+    steps = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    return (under + "".join(steps)).lstrip(".")
 
 
 def _fold(text: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
-from basics.respell import Pairs, as_pairs, respell
+from basics.respell import Pairs, as_pairs, key_path, respell
 from basics.textfile import InputError, parse_json, read_text
 from basics.yamltext import parse_yaml
 from scheduler.core.plugins.registry import PLUGINS
@@ -89,11 +89,10 @@ def refusals(warnings: list[str]) -> list[str]:
 def describe(error: ValidationError) -> list[str]:
     lines = []
     for fault in error.errors():
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
         text = fault["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
         if fault["type"] not in ("value_error", "missing"):
             text = f"{text[0].lower()}{text[1:]} (found {fault['input']!r:.60})"
-        lines.append(f"{key.lstrip('.')}: {text}")
+        lines.append(f"{key_path(fault['loc'])}: {text}")
     return lines
 
 

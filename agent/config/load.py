@@ -13,7 +13,7 @@ from agent.config.features import FEATURES, PREEMPTION, Feature, allowed_by, sel
 from agent.config.model import Agent, Config, ConfigFile
 from agent.config.overlay import overlay
 from agent.config.selector import Selector
-from basics.respell import Pairs, as_pairs, respell
+from basics.respell import Pairs, as_pairs, key_path, respell
 from basics.textfile import InputError, parse_json, read_text
 
 DEFAULT_PATH = Path("/etc/slackwater/config.json")
@@ -134,11 +134,10 @@ def _unused_sections(data: dict[str, Any]) -> set[str]:
 
 
 def _describe(fault: ErrorDetails) -> str:
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
     message = fault["msg"].removeprefix("Value error, ")
     if not isinstance(fault["input"], dict) and "unknown feature" not in message:
         message += f" (found {json.dumps(fault['input'])[:100]})"
-    return f"{key.lstrip('.') or 'top level'}: {message[0].lower()}{message[1:]}"
+    return f"{key_path(fault['loc']) or 'top level'}: {message[0].lower()}{message[1:]}"
 
 
 def _notices(config: Config, features: tuple[Feature, ...]) -> list[str]:

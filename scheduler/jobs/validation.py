@@ -16,6 +16,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from basics.respell import key_path
 from kube.fields import LARGEST_COUNT, BadField, Fields
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -34,15 +35,15 @@ class Model(BaseModel):
             return cls.model_validate(given.raw())
         except ValidationError as error:
             fault = error.errors()[0]
-        place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in fault["loc"])
+        place = key_path(fault["loc"], given.path)
         cause = fault.get("ctx", {}).get("error")
         if isinstance(cause, BadField):
             dot = "" if str(cause).startswith("[") else "."
-            raise BadField(f"{given.path}{place}{dot}{cause}")
+            raise BadField(f"{place}{dot}{cause}")
         if fault["type"] not in ("value_error", "missing"):
             expected = _EXPECTED.get(fault["type"].partition("_")[0], "a map")
             cause = f"expected {expected}, found {fault['input']!r:.40}"
-        raise BadField(f"{given.path}{place}: {cause or 'missing'}")
+        raise BadField(f"{place}: {cause or 'missing'}")
 
     @model_validator(mode="before")
     @classmethod
