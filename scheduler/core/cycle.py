@@ -48,7 +48,7 @@ class _Cycle:
         self._groups = form_groups(placer, pods, verdicts)
         self._decision = Decision(verdicts=verdicts)
         self._state = state = CycleState(placer, self._groups, now)
-        self._min_resources = MinResources(cluster, state.queues)
+        self._min_resources = MinResources(state.queues)
         self._preemptor = Preemptor(state.queues, state.victims, state.backfill, now)
         self._diagnosis = Diagnosis(state)
 

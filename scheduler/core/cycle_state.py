@@ -15,5 +15,5 @@ class CycleState:
         self.placer = placer
         self.now = now
         self.queues = Queues(self.cluster, (group.first for group in groups))
-        self.victims = Victims(self.cluster, self.queues, now)
+        self.victims = Victims(self.queues, now)
         self.backfill = Backfill(placer, self.queues, self.victims, now)

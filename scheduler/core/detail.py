@@ -29,7 +29,7 @@ def detail(
         causes.append(queues.describe(group.least, excess))
     hopeful = turn.for_reservation() if place else None
     # With victims of its own, so that asking leaves no trace in what the cycle has cached.
-    backfill = Backfill(state.placer, queues, Victims(state.cluster, queues, state.now), state.now)
+    backfill = Backfill(state.placer, queues, Victims(queues, state.now), state.now)
     with Trial(state.cluster) as trial:
         plan = backfill.forecast(trial, hopeful, table.everywhere) if hopeful else None
     return Detail(

@@ -8,8 +8,7 @@ from kube.api import LARGE_PAGE
 from kube.client import Client
 from kube.watch import Watch
 from scheduler.core.cluster.cluster import Cluster
-from scheduler.core.model.copying import changed
-from scheduler.core.model.objects import Broken, Cause, Offer, Pod
+from scheduler.core.model.objects import Broken, Cause, Offer, Pod, changed
 from scheduler.objects.kinds import KINDS
 
 AVOID_S = 30

@@ -5,8 +5,7 @@ import contextlib
 from kube.fields import Fields, Json, condition, controller, timestamp
 from kube.requests import pod_requests
 from scheduler.core.model.amounts import whole
-from scheduler.core.model.copying import changed
-from scheduler.core.model.objects import Cause, Pod
+from scheduler.core.model.objects import Cause, Pod, changed
 from scheduler.objects.constraints import node_rules, peer_rules
 
 QUEUE_KEYS = ("scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")

@@ -13,9 +13,8 @@ from scheduler.core.cluster.history import History
 from scheduler.core.cluster.topology import Domain
 from scheduler.core.cycle import decide
 from scheduler.core.model.amounts import PODS, Amounts, summed
-from scheduler.core.model.copying import changed
 from scheduler.core.model.decision import Decision, Verdict
-from scheduler.core.model.objects import Pod
+from scheduler.core.model.objects import Pod, changed
 from scheduler.offline.gangs import lowest_around
 
 # A cycle costs in proportion to the pods that wait, so behind a long line events are batched.

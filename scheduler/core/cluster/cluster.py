@@ -13,6 +13,7 @@ from scheduler.core.model import objects
 from scheduler.core.model.amounts import Amounts, add
 from scheduler.core.model.columns import Column
 from scheduler.core.model.gangs import HyperNode, PodGroup
+from scheduler.core.model.grouping import drop
 from scheduler.core.model.objects import Node, Offer, Peers, Pod, PodTerm
 from scheduler.core.settings.queue_tree import QueueObject, QueueTree
 from scheduler.core.settings.schema import Settings
@@ -190,9 +191,7 @@ class Cluster:
 
     def _put_offer(self, key: str, old: Offer | None, new: Offer | None) -> None:
         if old:
-            del self._offers_of[old.node][key]
-            if not self._offers_of[old.node]:
-                del self._offers_of[old.node]
+            drop(self._offers_of, old.node, key)
         if new:
             self._offers_of.setdefault(new.node, {})[key] = new
         if not (old and new and old.terms == new.terms):
@@ -267,6 +266,4 @@ def _file(index: dict[str, dict[str, Pod]], key: str, pod: Pod, sign: int) -> No
     if sign > 0:
         index.setdefault(key, {})[pod.key] = pod
     else:
-        del index[key][pod.key]
-        if not index[key]:
-            del index[key]
+        drop(index, key, pod.key)

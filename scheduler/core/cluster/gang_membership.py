@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from scheduler.core.cluster.store import Store
 from scheduler.core.model.amounts import add, count
-from scheduler.core.model.copying import changed
 from scheduler.core.model.gangs import (
     Gang,
     LeaderWorkerSet,
@@ -13,7 +12,8 @@ from scheduler.core.model.gangs import (
     PriorityClass,
     Workload,
 )
-from scheduler.core.model.objects import Cause, Pod
+from scheduler.core.model.grouping import drop
+from scheduler.core.model.objects import Cause, Pod, changed
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
 MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
@@ -29,7 +29,7 @@ Source = tuple[str, str]  # A kind and a key.
 class Membership:
     def __init__(self) -> None:
         self.of: dict[str, Gang] = {}  # By pod.
-        self.members: dict[str, set[str]] = {}  # Pods, finished ones too, by gang.
+        self.members: dict[str, dict[str, Gang]] = {}  # The same, by gang. Finished pods too.
         self.pod_groups = Store(PodGroup)
         self.leader_worker_sets = Store(LeaderWorkerSet)
         self.priority_classes = Store(PriorityClass)
@@ -43,8 +43,7 @@ class Membership:
         self._referring.setdefault(source, {})[pod.key] = pod
         if (gang := self._resolve(pod, source)) is None:
             return pod
-        self.of[pod.key] = gang
-        self.members.setdefault(gang.key, set()).add(pod.key)
+        self.of[pod.key] = self.members.setdefault(gang.key, {})[pod.key] = gang
         if ranked := self.priority_classes.get(gang.priority_class):
             may_preempt = pod.may_preempt and ranked.may_preempt
             priority = min(ranked.value, max(pod.priority, _HIGHEST_USER_PRIORITY))
@@ -55,13 +54,9 @@ class Membership:
 
     def leave(self, key: str) -> None:
         if source := self._sources.pop(key, None):
-            del self._referring[source][key]
-            if not self._referring[source]:
-                del self._referring[source]
+            drop(self._referring, source, key)
         if gang := self.of.pop(key, None):
-            self.members[gang.key].remove(key)
-            if not self.members[gang.key]:
-                del self.members[gang.key]
+            drop(self.members, gang.key, key)
 
     def affected(self, kind: str, key: str) -> list[Pod]:
         """The pods that must join afresh now that this object has changed."""

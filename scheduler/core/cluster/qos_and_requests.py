@@ -3,8 +3,7 @@
 import json
 
 from scheduler.core.model.amounts import PODS, count, round_up, spell
-from scheduler.core.model.copying import changed
-from scheduler.core.model.objects import Cause, Pod, Strategy
+from scheduler.core.model.objects import Cause, Pod, Strategy, changed
 from scheduler.core.settings.schema import DEFAULT_QUEUE, STRATEGIES, Settings
 
 QOS = "slackwater.io/qos"

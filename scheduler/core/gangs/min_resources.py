@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.gangs.capacity import GangCapacity
 from scheduler.core.gangs.readiness import gang_state
 from scheduler.core.model.amounts import Amounts, add, spell, summed
@@ -16,12 +15,12 @@ from scheduler.core.queues.quota import Queues
 class MinResources:
     """What started gangs will still need for pods that do not exist yet. Lasts for one cycle."""
 
-    def __init__(self, cluster: Cluster, queues: Queues) -> None:
-        self._cluster = cluster
+    def __init__(self, queues: Queues) -> None:
+        self._cluster = cluster = queues.cluster
         self._queues = queues
         self._owed: dict[str, Amounts] = {}  # By gang.
         for key, members in cluster.gangs.members.items():
-            if f"{key}/" in cluster.running and cluster.gangs.of[min(members)].min_resources:
+            if f"{key}/" in cluster.running and members[min(members)].min_resources:
                 state = gang_state(cluster, key)
                 if state.holding and (unspent := state.unspent):
                     self._owed[key] = unspent
@@ -48,14 +47,13 @@ class MinResources:
             return cause
         paths, cluster = self._queues.tree.paths, self._cluster
         for name in paths[group.first.queue]:
-            left = dict(self._queues.used(name))
+            held = dict(self._queues.used(name))
             for key, amounts in self._owed.items():
                 if name in paths.get(cluster.pods[min(cluster.gangs.members[key])].queue, ()):
-                    add(left, amounts)
-            add(left, summed(p.requests for p in going if name in paths.get(p.queue, ())), -1)
-            room = {
-                r: most - left.get(r, 0) for r, most in self._queues.bounds[name].ceiling.items()
-            }
+                    add(held, amounts)
+            add(held, summed(p.requests for p in going if name in paths.get(p.queue, ())), -1)
+            ceiling = self._queues.bounds[name].ceiling
+            room = {r: most - held.get(r, 0) for r, most in ceiling.items()}
             if cause := _lacks(gang, room, f"queue {name}"):
                 return cause
         return None

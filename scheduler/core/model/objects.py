@@ -1,7 +1,7 @@
 """What the scheduler knows of each kind of object. Times are seconds since the epoch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import NamedTuple
 
@@ -165,6 +165,22 @@ class Pod:
     def size(self) -> tuple[tuple[str, int], ...]:
         """Its requests in the order of their names, and fit to be a key."""
         return tuple(sorted(self.requests.items()))
+
+
+_FIELDS = frozenset(each.name for each in fields(Pod))
+_CACHED = [name for name, value in vars(Pod).items() if isinstance(value, cached_property)]
+
+
+def changed(pod: Pod, **changes: object) -> Pod:
+    """A pod is copied at every step of its life, and `dataclasses.replace` is slow on one."""
+    if not changes.keys() <= _FIELDS:
+        raise TypeError(f"a pod has no field {min(changes.keys() - _FIELDS)}")
+    copy = object.__new__(Pod)
+    values = vars(pod) | changes
+    for name in _CACHED:
+        values.pop(name, None)
+    object.__setattr__(copy, "__dict__", values)
+    return copy
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,9 @@ from collections.abc import Callable, Hashable
 
 from scheduler.core.cluster.trial import Trial
 from scheduler.core.model.amounts import Amounts, summed
-from scheduler.core.model.copying import changed
 from scheduler.core.model.decision import Decision, Preemption, Verdict, Victim
 from scheduler.core.model.group import Group
-from scheduler.core.model.objects import Cause, Pod
+from scheduler.core.model.objects import Cause, Pod, changed
 from scheduler.core.placement.group_placer import GroupPlacer
 from scheduler.core.preemption.backfill import Backfill
 from scheduler.core.preemption.victim_search import Plan, VictimSearch

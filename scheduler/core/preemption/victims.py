@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kube.selectors import matches
-from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.model.grouping import grouped
 from scheduler.core.model.objects import Budget, Cause, Pod
 from scheduler.core.model.times import moment
 from scheduler.core.queues.quota import Queues
@@ -29,9 +29,9 @@ Releases = Mapping[str, Sequence[Release]]  # By node, in order of rank. A job m
 class Victims:
     """Lasts for one cycle."""
 
-    def __init__(self, cluster: Cluster, queues: Queues, now: float) -> None:
-        self._cluster = cluster
-        self._settings = cluster.settings
+    def __init__(self, queues: Queues, now: float) -> None:
+        self._cluster = queues.cluster
+        self._settings = queues.cluster.settings
         self._queues = queues
         self._now = now
         self._chosen: dict[str, Pod] = {}
@@ -52,8 +52,8 @@ class Victims:
 
     def mode(self, pod: Pod) -> str:
         """Nothing would bring back a pod that has no owner."""
-        mode = self._settings.mode_of(self._settings.qos_by_name[pod.qos])
-        return mode if pod.owner else "cancel"
+        own = self._settings.qos_by_name[pod.qos].preempt_mode if pod.owner else "cancel"
+        return self._settings.preemption.mode if own == "cluster" else own
 
     def eligible_at(self, pod: Pod) -> float:
         exempt_s = self._settings.exempt_s(pod.qos)
@@ -219,11 +219,9 @@ class Victims:
         return self._now if pod.started is None else pod.started
 
     def _by_node(self, releases: Iterable[Release]) -> Releases:
-        by_node: dict[str, list[Release]] = {}
-        for release in sorted(releases, key=lambda each: (each.rank, each.pods[0].key)):
-            for node in {self._cluster.placed[pod.key] for pod in release.pods}:
-                by_node.setdefault(node, []).append(release)
-        return by_node
+        ranked = sorted(releases, key=lambda each: (each.rank, each.pods[0].key))
+        placed = self._cluster.placed
+        return grouped((node, r) for r in ranked for node in {placed[pod.key] for pod in r.pods})
 
 
 def _covers(budget: Budget, pod: Pod) -> bool:

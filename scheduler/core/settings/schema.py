@@ -273,9 +273,6 @@ class Settings(Section):
                 return listed
         return (self.default_qos_of(user)[0],)
 
-    def mode_of(self, qos: Qos) -> str:
-        return self.preemption.mode if qos.preempt_mode == "cluster" else qos.preempt_mode
-
     def exempt_s(self, qos: str) -> float:
         own = self.qos_by_name[qos].preempt_exempt_time
         return self.preemption.exempt_time if own is None else own
