@@ -23,10 +23,9 @@ class Diagnosis:
 
     def of_equivalent(self, group: Group) -> Verdict | None:
         """Spares the search for a group like an earlier one that found no room."""
-        verdict = (
-            self._stuck.get(self._state.placer.equivalence_key(group)) if self._stuck else None
-        )
-        return verdict if verdict and not self._state.queues.excess(group.least) else None
+        state = self._state
+        verdict = self._stuck.get(state.placer.equivalence_key(group)) if self._stuck else None
+        return verdict if verdict and not state.queues.excess(group.least) else None
 
     def of_group(self, turn: GroupPlacer, rank: Rank) -> Verdict:
         queues, backfill, group = self._state.queues, self._state.backfill, turn.group

@@ -58,7 +58,6 @@ def hypernode_statuses(cluster: Cluster) -> dict[str, HyperNodeStatus]:
     found = {n: HyperNodeStatus(0, "InvalidHyperNode", why) for n, why in topology.faults.items()}
     for domain in topology.domains:
         note = topology.notes.get(domain.name, "")
-        found[domain.name] = HyperNodeStatus(
-            len(domain.rows), "MissingMember" if note else "", note
-        )
+        reason = "MissingMember" if note else ""
+        found[domain.name] = HyperNodeStatus(len(domain.rows), reason, note)
     return found

@@ -28,13 +28,11 @@ def fair_share(
     users = sorted({*settings.user_by_name, *usage, *present})
     for name in users:
         listed, used = settings.user_by_name.get(name), usage.get(name, 0)
-        account: str | None = listed.account if listed else ROOT
-        accounts[account or ROOT].members.append(
-            _Member(listed.shares if listed else 1, name, used)
-        )
+        account, shares = (listed.account, listed.shares) if listed else (ROOT, 1)
+        accounts[account].members.append(_Member(shares, name, used))
         while account:
             accounts[account].usage += used
-            account = parents.get(account)
+            account = parents.get(account, "")
     for each in accounts.values():
         shares = sum(member.shares for member in each.members)
         for member in each.members:

@@ -22,16 +22,12 @@ class Section(BaseModel):
 
 def seconds(value: object) -> object:
     """A number of seconds, or text such as 30m, 1h30m, 14d or Slurm's 1-12:00:00."""
-    if isinstance(value, bool):
-        raise ValueError("expected a duration such as 90s, 30m or 14d")
-    if not isinstance(value, str):
+    if not isinstance(value, str | bool):
         return value
-    with contextlib.suppress(ValueError):
-        return float(value)
-    try:
-        return parse_duration(value)
-    except ValueError:
-        raise ValueError("expected a duration such as 90s, 30m or 14d") from None
+    for parse in (float, parse_duration):
+        with contextlib.suppress(ValueError):
+            return parse(str(value))
+    raise ValueError("expected a duration such as 90s, 30m or 14d")
 
 
 def amounts(value: object) -> dict[str, int]:
@@ -101,7 +97,7 @@ def _portion(value: object) -> Portion:
 def _names(value: object) -> object:
     """A list, or one text with commas."""
     if isinstance(value, str):
-        return [_name(name) for name in value.split(",") if name.strip()]
+        value = [name for name in value.split(",") if name.strip()]
     return [_name(name) for name in value] if isinstance(value, list) else value
 
 
@@ -111,10 +107,6 @@ def _name(value: object) -> object:
     if not (name := str(value).strip()).isprintable():
         raise ValueError(f"{name[:60]!a} has a character that does not print")
     return name
-
-
-def _lowered(value: str | tuple[str, ...]) -> str | tuple[str, ...]:
-    return value.lower() if isinstance(value, str) else tuple(name.lower() for name in value)
 
 
 def _by_resource(value: object) -> object:
@@ -127,8 +119,8 @@ Part = Annotated[Portion, PlainValidator(_portion)]
 Name = Annotated[str, BeforeValidator(_name), Field(min_length=1, max_length=320)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 # Namespaces have no capitals, so a user with one would never match. QOSs go as they do in Slurm.
-LowerName = Annotated[Name, AfterValidator(_lowered)]
-LowerNames = Annotated[Names, AfterValidator(_lowered)]
+LowerName = Annotated[Name, AfterValidator(lambda name: name.lower())]
+LowerNames = Annotated[Names, AfterValidator(lambda names: tuple(map(str.lower, names)))]
 Weight = Annotated[int, Field(ge=-(2**31), le=2**31)]
 Count = Annotated[int, Field(ge=0, le=2**32 - 1)]
 Percent = Annotated[float, Field(gt=0, le=100)]
