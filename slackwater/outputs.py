@@ -1,12 +1,14 @@
 """Files that a command writes for the user."""
 
 import errno
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 from basics.errors import RunError
+from basics.printable import printable
 from basics.textfile import InputError
 
 NO_MATPLOTLIB = "charts need matplotlib; install the extra `plot`: pip install '.[plot]' in a clone"
@@ -38,3 +40,8 @@ def check_plot(path: Path, *other_suffixes: str) -> None:
     check_chart_name("--plot", path, *other_suffixes)
     if not can_plot():
         raise RunError(f"--plot: {NO_MATPLOTLIB}")
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)

@@ -24,6 +24,15 @@ def show_report(report: Mapping[str, Any], lines: Iterable[str], *, as_json: boo
         show(lines)
 
 
+def first_rows(
+    rows: Sequence[Sequence[str]], shown: int, heading: Sequence[str] = ()
+) -> Iterator[str]:
+    """As columns, and how many more there are. With no rows there is no heading either."""
+    yield from columns([heading, *rows[:shown]] if rows and heading else rows[:shown])
+    if len(rows) > shown:
+        yield f"and {len(rows) - shown} more; --json lists them"
+
+
 def section(title: str, lines: Iterable[str]) -> list[str]:
     body = [f"  {line}" for line in lines]
     return ["", title, *body] if body else []

@@ -42,8 +42,3 @@ def lowest_around(cluster: Cluster, nodes: Iterable[str]) -> Domain | None:
 
 def named(domain: Domain | None) -> dict[str, object] | None:
     return {"name": domain.name, "tier": domain.tier} if domain else None
-
-
-def warnings(cluster: Cluster) -> list[str]:
-    faults = cluster.topology.faults if cluster.hypernodes else {}
-    return [f"HyperNode {name} is left out: {why}" for name, why in sorted(faults.items())]

@@ -18,7 +18,6 @@ from scheduler import config, state
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.model.objects import Broken
 from scheduler.objects.kinds import KINDS, Kind
-from scheduler.offline import gangs
 
 FORMAT = "slackwater-snapshot"
 VERSION = 1
@@ -55,7 +54,9 @@ class Snapshot:
                     warnings.append(f"{self.source}: {kind.name} {key or '?'} is left out: {why}")
                 else:
                     cluster.put(kind.name, key, value)
-        return cluster, warnings + gangs.warnings(cluster)
+        for name, why in sorted(cluster.topology.faults.items()) if cluster.hypernodes else ():
+            warnings.append(f"HyperNode {name} is left out: {why}")
+        return cluster, warnings
 
     def dumps(self) -> str:
         head = {"format": FORMAT, "version": VERSION, "time": self.time}

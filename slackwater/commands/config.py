@@ -5,6 +5,7 @@ from argparse import Namespace
 from agent.config.load import load
 from agent.config.model import ConfigFile
 from agent.config.volcano import Import
+from slackwater.outputs import warn
 
 
 def run(args: Namespace) -> int:
@@ -21,8 +22,7 @@ def run(args: Namespace) -> int:
     loaded = load(args.file, args.supported_features)
     if args.node_labels is not None:
         loaded = loaded.for_node(args.node_labels)
-    for warning in loaded.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    warn(loaded.warnings)
     settings = loaded.config.model_dump(mode="json", exclude_none=True)
     settings["agent"]["enabledFeatures"] = loaded.feature_names()
     print(json.dumps(settings, indent=2))

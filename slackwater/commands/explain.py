@@ -5,7 +5,8 @@ from typing import Any
 from scheduler.core.model.amounts import describe, spell
 from scheduler.offline import snapshot
 from scheduler.offline.explain import explain, find_pod
-from slackwater.commands.snapshot import from_cluster, warn
+from slackwater.commands.snapshot import from_cluster
+from slackwater.outputs import warn
 from slackwater.render import columns, section, show_report
 
 NEAREST = 10

@@ -10,8 +10,9 @@ from scheduler.core.model.objects import Pod
 from scheduler.core.settings.schema import Settings
 from scheduler.offline import snapshot
 from scheduler.offline.shapes import OUTLIER, shapes
-from slackwater.commands.snapshot import from_cluster, is_snapshot, warn
-from slackwater.render import columns, section, show_report
+from slackwater.commands.snapshot import from_cluster, is_snapshot
+from slackwater.outputs import warn
+from slackwater.render import columns, first_rows, section, show_report
 from slackwater.traces.trace import read_pods
 from slackwater.traces.usage import read_usage
 
@@ -50,9 +51,8 @@ def _check_names(args: Namespace, usage: dict[str, float], pods: list[Pod]) -> N
             f"{args.usage}: several pods are named {shared[0]!r}; add a namespace column"
         )
     if unknown := sorted(usage.keys() - names.keys() - {pod.key for pod in pods}):
-        warn(
-            [f"{args.usage}: {len(unknown)} of its pods are not counted here, such as {unknown[0]}"]
-        )
+        some = f"{len(unknown)} of its pods are not counted here, such as {unknown[0]}"
+        warn([f"{args.usage}: {some}"])
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
@@ -86,15 +86,12 @@ def _queue(queue: dict[str, Any]) -> Iterator[str]:
     if usage := queue.get("usage"):
         declared, used = usage["declared"] / 1000, usage["used"] / 1000
         yield f"{usage['measured']} measured pods declare {declared:g} cores and use {used:g}"
-        yield from columns(
-            [
-                (
-                    f"  {job['job']}",
-                    f"uses far {job['uses']}:",
-                    f"{job['used'] / 1000:g} cores, and declares {job['declared'] / 1000:g}",
-                )
-                for job in usage["flagged"][:FLAGGED_SHOWN]
-            ]
-        )
-        if (more := len(usage["flagged"]) - FLAGGED_SHOWN) > 0:
-            yield f"  and {more} more; --json lists them"
+        flagged = [
+            (
+                job["job"],
+                f"uses far {job['uses']}:",
+                f"{job['used'] / 1000:g} cores, and declares {job['declared'] / 1000:g}",
+            )
+            for job in usage["flagged"]
+        ]
+        yield from (f"  {line}" for line in first_rows(flagged, FLAGGED_SHOWN))

@@ -10,9 +10,9 @@ from scheduler.core.model.amounts import spell
 from scheduler.offline import snapshot
 from scheduler.offline.simulate import Outcome, at_once, simulate
 from scheduler.offline.summary import changes, summarise
-from slackwater.commands.snapshot import is_snapshot, warn
-from slackwater.outputs import check_plot, writing
-from slackwater.render import columns, section, show_report
+from slackwater.commands.snapshot import is_snapshot
+from slackwater.outputs import check_plot, warn, writing
+from slackwater.render import columns, first_rows, section, show_report
 from slackwater.traces.gangs import add_gangs, add_hypernodes
 from slackwater.traces.trace import read_nodes, read_pods
 
@@ -87,9 +87,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield from section("Why pods still wait", columns(reasons))
     if "changes" in report:
         changed = [(key, old, "->", new) for key, (old, new) in report["changes"].items()]
-        lines = columns(changed[:CHANGES_SHOWN]) or ["no pod's fate differs"]
-        if len(changed) > CHANGES_SHOWN:
-            lines.append(f"and {len(changed) - CHANGES_SHOWN} more; --json lists them")
+        lines = first_rows(changed, CHANGES_SHOWN) if changed else ["no pod's fate differs"]
         yield from section("Against the snapshot's own config", lines)
 
 
@@ -104,10 +102,7 @@ def _gangs(gangs: dict[str, Any]) -> Iterator[str]:
         )
         for name, gang in gangs.items()
     ]
-    heading = ("gang", "placed", "wait", "within", "waits for")
-    yield from columns([heading, *rows[:CHANGES_SHOWN]] if rows else [])
-    if len(rows) > CHANGES_SHOWN:
-        yield f"and {len(rows) - CHANGES_SHOWN} more; --json lists them"
+    return first_rows(rows, CHANGES_SHOWN, ("gang", "placed", "wait", "within", "waits for"))
 
 
 def _span(seconds: float | None) -> str:

@@ -1,11 +1,9 @@
-import sys
 from argparse import Namespace
-from collections.abc import Iterable
 from pathlib import Path
 
 from kube.client import connect
 from scheduler.offline import snapshot
-from slackwater.outputs import writing
+from slackwater.outputs import warn, writing
 
 
 def run(args: Namespace) -> int:
@@ -23,11 +21,6 @@ def run(args: Namespace) -> int:
 
 def from_cluster(args: Namespace) -> snapshot.Snapshot:
     return snapshot.take(connect(args.kubeconfig), args.scheduler_namespace, args.config)
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(f"warning: {warning if warning.isprintable() else ascii(warning)}", file=sys.stderr)
 
 
 def is_snapshot(path: Path, text: str) -> bool:

@@ -54,11 +54,8 @@ def read_pods(text: str, source: str, settings: Settings) -> tuple[list[Arrival]
     """With warnings."""
     sheet, warnings = Sheet(text, source, _POD_COLUMNS, _REQUIRED), []
     names, namespaces = sheet.names("name", needed=True), sheet.names("namespace")
-    queues, limits, models = (
-        sheet.names("queue"),
-        sheet.counts("time_limit"),
-        sheet.texts("gpu_spec"),
-    )
+    queues, limits = sheet.names("queue"), sheet.counts("time_limit")
+    models = sheet.texts("gpu_spec")
     qos, known = sheet.texts("qos"), {name.lower() for name in settings.qos_by_name}
     if any(qos) and known.isdisjoint(name.lower() for name in qos):
         warnings.append(

@@ -30,9 +30,8 @@ def read_usage(path: Path) -> dict[str, float]:
             cores = _cores(cpu)
             if cores is None or not 0 <= cores <= _MOST_CORES:
                 raise sheet.bad(row, "cpu", f"{cpu[:40]!r} is not cores, such as 1.5 or 250m")
-            samples.setdefault(f"{namespace}/{name}" if namespace else name, []).append(
-                cores * 1000
-            )
+            key = f"{namespace}/{name}" if namespace else name
+            samples.setdefault(key, []).append(cores * 1000)
     return {key: fmean(values) for key, values in samples.items()}
 
 
