@@ -43,7 +43,8 @@ class Membership:
         self._referring.setdefault(source, {})[pod.key] = pod
         if (gang := self._resolve(pod, source)) is None:
             return pod
-        self.of[pod.key] = self.members.setdefault(gang.key, {})[pod.key] = gang
+        self.of[pod.key] = gang
+        self.members.setdefault(gang.key, {})[pod.key] = gang
         if ranked := self.priority_classes.get(gang.priority_class):
             may_preempt = pod.may_preempt and ranked.may_preempt
             priority = min(ranked.value, max(pod.priority, _HIGHEST_USER_PRIORITY))

@@ -110,9 +110,9 @@ class GangPlacer(GroupPlacer):
         """Once the gang is in it."""
         table, full = self._table, 0.0
         for resource, amount in self.group.whole.requests.items():
-            if resource != PODS and (
-                whole := table.allocatable[resource][domain.rows].sum(dtype=float)
-            ):
+            if resource == PODS:
+                continue
+            if whole := table.allocatable[resource][domain.rows].sum(dtype=float):
                 full += 1 - (table.free[resource][domain.rows].sum(dtype=float) - amount) / whole
         return full
 

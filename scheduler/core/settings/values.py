@@ -22,7 +22,7 @@ class Section(BaseModel):
 
 def seconds(value: object) -> object:
     """A number of seconds, or text such as 30m, 1h30m, 14d or Slurm's 1-12:00:00."""
-    if not isinstance(value, str | bool):
+    if not isinstance(value, str | bool):  # Or pydantic would take `true` for 1.
         return value
     for parse in (float, parse_duration):
         with contextlib.suppress(ValueError):
