@@ -1,4 +1,4 @@
-"""Files that a command writes for the user."""
+"""What a command writes besides its report: files and warnings."""
 
 import errno
 import sys

@@ -156,6 +156,11 @@ class Pod:
     def task(self) -> str:
         return self.annotations.get(_TASK) or self.labels.get(_TASK, "")
 
+    @property
+    def standing(self) -> tuple[object, ...]:
+        """Equal for pods that may preempt the same pods."""
+        return self.queue, self.qos, self.priority, self.may_preempt
+
     @cached_property
     def identity(self) -> tuple[object, ...]:
         """All that other pods' selectors see of it."""

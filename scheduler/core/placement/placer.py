@@ -60,7 +60,7 @@ class Placer:
         pod = group.first
         if group.gang or pod.nominated or pod.group:
             return group
-        key = [self.shape(pod), pod.queue, pod.qos, pod.priority, pod.may_preempt, pod.time_limit_s]
+        key = [self.shape(pod), pod.standing, pod.time_limit_s]
         for each in self._changing:
             key.append(read := each.reads(pod))
             if read is not None and each.lifted_by is LiftedBy.PODS_COMING_OR_LEAVING:

@@ -81,7 +81,7 @@ class Victims:
 
     def now_for(self, pod: Pod) -> Releases:
         """The jobs that this pod could have evicted now, least important first."""
-        key = ("now", pod.queue, pod.qos, pod.priority, pod.may_preempt)
+        key = ("now", pod.standing)
         if key not in self._found:
             self._found[key] = self._by_node(
                 release
@@ -97,7 +97,7 @@ class Victims:
 
     def in_time_for(self, pod: Pod) -> Releases:
         """The jobs that will end, or that it could have evicted, soonest first."""
-        key = ("in time", pod.queue, pod.qos, pod.priority, pod.may_preempt)
+        key = ("in time", pod.standing)
         if key not in self._found:
             evictable = [
                 release._replace(rank=(release.at, 1))
