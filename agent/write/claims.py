@@ -14,6 +14,11 @@ class Claim(NamedTuple):
     feature: str
     want: Want
 
+    @property
+    def workload(self) -> str:
+        """The key of the workload that it is for, if any."""
+        return self.want.workload.key if self.want.workload else ""
+
 
 class Claims:
     """What is wanted of the node now."""

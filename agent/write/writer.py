@@ -61,6 +61,7 @@ class Writer:
         self.put_off: set[Target] = set()
         """Targets that came up during their own blocking write, and are due when it has ended."""
         self.faults: dict[Target, Fault] = {}
+        """One stands while its write is tried again, or that write's echo would start the next."""
         self.journal_error: str | None = None
         self._node = node
         self.journal = journal
@@ -82,10 +83,11 @@ class Writer:
             if target in busy:  # This pass may have read it before that write landed.
                 self.put_off.add(target)
                 continue
-            self.faults.pop(target, None)
             try:
                 if change := self._plan(target, claims.get(target), readings):
                     changes.append(change)
+                else:
+                    self.faults.pop(target, None)
             except (OSError, ValueError) as error:
                 self._fail(target, claims.get(target), "read", error)
         changes.sort(key=lambda change: (change.order(), str(change.target)))
@@ -192,9 +194,8 @@ class Writer:
         kind: Literal["set", "adjusted", "repaired"]
         if entry is None:
             kind = "set"
-            owner = want.workload.key if want.workload else ""
             entry = Entry(
-                identity=identity, original=current, feature=claim.feature, workload=owner
+                identity=identity, original=current, feature=claim.feature, workload=claim.workload
             )
         elif entry.written[:1] == (current,) or not entry.written:
             kind = "adjusted"
@@ -223,6 +224,8 @@ class Writer:
     def _pretend(self, changes: list[Change]) -> list[Change]:
         """Report each write once, though the file never changes."""
         fresh = [change for change in changes if self._pretended.get(change.target) != change.new]
+        for change in changes:
+            self.faults.pop(change.target, None)
         for change in fresh:
             if change.want is None:
                 self.journal.drop(change.target)
@@ -248,6 +251,7 @@ class Writer:
     def _finish(self, change: Change, error: BaseException | None) -> list[Change]:
         target, entry = change.target, change.entry
         if error is None:
+            self.faults.pop(target, None)
             entry.written = (change.new, *self._driver(target).leftovers(target, change.new))
             if change.want is None:
                 self.journal.drop(target)
@@ -262,23 +266,17 @@ class Writer:
 
     def _fail(self, target: Target, claim: Claim | None, verb: str, error: BaseException) -> None:
         driver, entry = self._driver(target), self.journal.entries.get(target)
-        try:
+        self.faults.pop(target, None)
+        with contextlib.suppress(OSError):
             if driver.identity(target) is None:  # A vanished cgroup is routine.
                 self.journal.drop(target)
                 return
-        except OSError:
-            pass
         message = f"cannot {verb} {target}: {error}"
         if isinstance(error, OSError) and (remedy := driver.remedy(target, error)):
             message += f"; {remedy}"
         of_the_value = getattr(error, "errno", None) in (errno.EINVAL, errno.EBUSY, errno.ERANGE)
-        if claim is not None:
-            owner = claim.want.workload.key if claim.want.workload else ""
-            self.faults[target] = Fault(claim.feature, owner, message, of_the_value=of_the_value)
-        elif entry is not None:
-            self.faults[target] = Fault(
-                entry.feature, entry.workload, message, of_the_value=of_the_value
-            )
+        if by := claim or entry:
+            self.faults[target] = Fault(by.feature, by.workload, message, of_the_value=of_the_value)
 
     def _save(self) -> None:
         try:

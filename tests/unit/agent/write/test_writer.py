@@ -13,6 +13,7 @@ from agent.write.journal import FILE
 from basics.errors import RunError
 from cgroupfs.knobs import CPU_BURST_US, CPU_QUOTA_US, CPU_WEIGHT, MEMORY_HIGH, Target
 from cgroupfs.spelling import IDLE, UNLIMITED
+from cgroupfs.watch import CgroupEvents
 from kube.pods import PodSet
 from policies.api.policy import Decision, Policy, Support, Want
 from tests.support.rig import OFFLINE, STATE_DIR, Rig, container
@@ -356,3 +357,38 @@ def test_want_that_changes_during_a_blocking_write_is_met_when_that_ends(fs, the
     rig.run_pass()
     rig.blocking_writes.land()
     assert rig.read("batch", "memory.high") == expected
+
+
+@pytest.mark.parametrize("heard_in_flight", [True, False])
+def test_refused_blocking_write_is_reported_and_not_retried_without_end(fs, heard_in_flight):
+    rig = Rig(fs, "v2", TWO)
+    group = rig.add_pod("batch", annotations=OFFLINE)
+    script(rig, {Target(MEMORY_HIGH, group): 2**30})
+    rig.kernel.refuse(group, "memory.high", errno.EBUSY)
+    rig.run_pass(5)
+    # The kernel announces the truncation, whatever becomes of the write.
+    announcement = CgroupEvents(written={group: {"memory.high"}})
+    for _ in range(3):
+        if rig.blocking_writes.pending and heard_in_flight:
+            rig.engine.run_pass(rig.now_s, announcement)
+            rig.blocking_writes.land()
+        elif rig.blocking_writes.pending:
+            rig.blocking_writes.land()
+            rig.engine.run_pass(rig.now_s, announcement)
+        rig.run_pass()
+    assert not rig.blocking_writes.pending
+    assert ["cannot write memory.high" in message for message in rig.problems()] == [True]
+
+
+def test_fault_stands_until_its_blocking_retry_has_landed(fs):
+    rig = Rig(fs, "v2", TWO)
+    group = rig.add_pod("batch", annotations=OFFLINE)
+    script(rig, {Target(MEMORY_HIGH, group): 2**30})
+    rig.kernel.refuse(group, "memory.high", errno.EBUSY)
+    rig.tick()
+    rig.kernel.allow(group, "memory.high")
+    rig.run_pass(5)
+    assert (len(rig.blocking_writes.pending), len(rig.problems())) == (1, 1)
+    rig.blocking_writes.land()
+    rig.run_pass()
+    assert (rig.read("batch", "memory.high"), rig.problems()) == (str(2**30), [])
