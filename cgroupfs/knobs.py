@@ -101,7 +101,7 @@ CPU_BURST_US = CgroupKnob(
     lower_stage=-1,
     raise_stage=2,
 )
-MIN_QUOTA_US = 1000
+MIN_QUOTA_US, MAX_QUOTA_US = 1000, 2**44 - 1  # The kernel refuses any other.
 
 
 def _memory(name: str, **rules: Any) -> CgroupKnob:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, MIN_QUOTA_US, Target
+from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, MAX_QUOTA_US, MIN_QUOTA_US, Target
 from cgroupfs.spelling import UNLIMITED
 from policies.api.budgets import ceiling, held
 from policies.api.policy import Support, Want
 from policies.api.view import NodeView
 from policies.api.workload import Workload
 
-_SPAN = (MIN_QUOTA_US, 2**44 - 1)
+_SPAN = (MIN_QUOTA_US, MAX_QUOTA_US)
 
 
 def quota_support(view: NodeView) -> Support:
@@ -19,13 +19,23 @@ def quota_support(view: NodeView) -> Support:
     return Support("unavailable", "no cgroup has a CPU quota file", remedy)
 
 
-def capped_groups(view: NodeView) -> Iterator[tuple[Workload, str]]:
+def quota_for(view: NodeView, group: str, millicores: int) -> int | None:
+    """In microseconds of the cgroup's own period. None: that is unknown."""
+    period_us = view.readings.value(Target(CPU_PERIOD_US, group))
+    if not isinstance(period_us, int):
+        return None
+    return min(max(millicores * period_us // 1000, MIN_QUOTA_US), MAX_QUOTA_US)
+
+
+def groups_to_cap(view: NodeView, workload: Workload) -> list[str]:
     """On v1 the containers: there a pod's quota below a new container's stops it from starting."""
-    for workload in view.offline:
-        if view.cgroup_versions.get("cpu") == 2:
-            yield workload, workload.cgroup
-        else:
-            yield from ((workload, each.cgroup) for each in workload.containers if each.cgroup)
+    if view.cgroup_versions.get("cpu") == 2:
+        return [workload.cgroup]
+    return [each.cgroup for each in workload.containers if each.cgroup]
+
+
+def capped_groups(view: NodeView) -> Iterator[tuple[Workload, str]]:
+    return ((each, group) for each in view.offline for group in groups_to_cap(view, each))
 
 
 def cap(
@@ -38,19 +48,18 @@ def cap(
         limit_us = ceiling(view, target)
         if inner != group and limit_us == UNLIMITED:
             continue  # v1 needs only the limited ones lowered before their parent.
-        period_us = view.readings.value(Target(CPU_PERIOD_US, inner))
-        if millicores is None or not isinstance(period_us, int):
+        quota_us = None if millicores is None else quota_for(view, inner, millicores)
+        if quota_us is None:
             quota_us = held(view, target)
-        else:
-            quota_us = max(millicores * period_us // 1000, MIN_QUOTA_US)
-            if v1 and limit_us == UNLIMITED and quota_us >= _above_us(view, inner, period_us):
-                continue  # Its ancestors hold it below that already, and v1 would refuse.
+        elif v1 and limit_us == UNLIMITED and quota_us >= _above_us(view, inner):
+            continue  # Its ancestors hold it below that already, and v1 would refuse.
         if quota_us is not None and quota_us < limit_us:
             yield Want(target, quota_us, reason, workload, _SPAN)
 
 
-def _above_us(view: NodeView, group: str, period_us: int) -> int:
-    """The nearest limited ancestor's quota, in this period."""
+def _above_us(view: NodeView, group: str) -> int:
+    """The nearest limited ancestor's quota, in this cgroup's period."""
+    period_us = int(view.readings.value(Target(CPU_PERIOD_US, group)) or 1)
     while group := group.rpartition("/")[0]:
         quota_us = view.readings.value(Target(CPU_QUOTA_US, group))
         if isinstance(quota_us, int) and quota_us != UNLIMITED:

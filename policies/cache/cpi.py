@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
-from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, MIN_QUOTA_US, Target
+from cgroupfs.knobs import CPU_QUOTA_US, Target
 from cgroupfs.spelling import UNLIMITED
 from policies.api.classify import quote
 from policies.api.policy import Decision, Policy, Problem, Support, Want
+from policies.api.quotas import groups_to_cap, quota_for
 from policies.api.view import NodeView
 from policies.api.workload import Workload
 from policies.cache.cpi_statistics import SETTLED_SAMPLES, Baseline, Sample, culprits
+from policies.readings.metering import Meter, read_meter
 from policies.readings.perf import CYCLES, count, obstacle
 from policies.readings.usage import CPU_USED_US
 
@@ -33,11 +34,6 @@ class Record:
     fault: str | None = None
 
 
-class Round(NamedTuple):
-    since_s: float
-    used_us: Mapping[str, int | None]
-
-
 @dataclass(frozen=True)
 class State:
     sample_at_s: float
@@ -45,7 +41,8 @@ class State:
     learn_at_s: float
     records: Mapping[str, Record] = field(default_factory=dict)
     """By cgroup."""
-    open_round: Round | None = None
+    open_round: Meter | None = None
+    """CPU use when the round began."""
     victims: int = 0
 
 
@@ -123,20 +120,16 @@ def _watched(state: State) -> list[str]:
 
 def _open_round(view: NodeView, state: State) -> State:
     count(view, CYCLES, _watched(state))
-    used_us = {cgroup: view.readings.measure(CPU_USED_US, cgroup) for cgroup in state.records}
-    opened = Round(view.now_s, used_us)
+    opened = read_meter(view, CPU_USED_US, state.records, None)
     return replace(state, open_round=opened, sample_at_s=view.now_s + SAMPLE_EVERY_S)
 
 
-def _close_round(view: NodeView, state: State, opened: Round) -> State:
-    window = count(view, CYCLES, (group for group in _watched(state) if group in opened.used_us))
+def _close_round(view: NodeView, state: State, opened: Meter) -> State:
+    window = count(view, CYCLES, (group for group in _watched(state) if group in opened.counts))
     count(view, CYCLES, ())  # Open counters slow every context switch of the cgroup.
-    records = {}
+    records, rates = {}, read_meter(view, CPU_USED_US, state.records, opened).rates
     for cgroup, record in state.records.items():
-        before, after = opened.used_us.get(cgroup), view.readings.measure(CPU_USED_US, cgroup)
-        cores = cpi = None
-        if before is not None and after is not None and after >= before:
-            cores = (after - before) / (view.now_s - opened.since_s) / 1e6
+        cores, cpi = rates[cgroup] / 1e6 if cgroup in rates else None, None
         for cycles, instructions in window.ratios.get(cgroup, ()):
             cpi = cycles / instructions if instructions else None
         taken = (cpi if record.role == ONLINE else cores) is not None
@@ -179,31 +172,18 @@ def _learn(now_s: float, state: State) -> State:
 
 def _cap(view: NodeView, workload: Workload, reason: str) -> Iterator[Want]:
     """Transient, since only a live agent ends the cap."""
-    if view.cgroup_versions.get("cpu") == 2:
-        tops = [workload.cgroup]
-    elif workload.kind == "pod" and _is_within_cap(view, workload.cgroup):
-        tops = []  # v1 would refuse a container's quota above its pod's.
-    else:
-        # v1 also refuses to start a container whose limit exceeds its pod's quota.
-        tops = [container.cgroup for container in workload.containers if container.cgroup]
-    for cgroup in workload.subtree:
-        if not any(f"{cgroup}/".startswith(f"{top}/") for top in tops):
-            continue
-        target, cap_us = Target(CPU_QUOTA_US, cgroup), _cap_us(view, cgroup)
-        original = view.readings.original(target)
-        # On v1 a nested quota has to come down before its parent's can.
-        in_the_way = view.cgroup_versions.get("cpu") == 1 and original != UNLIMITED
-        if cap_us and isinstance(original, int) and (cgroup in tops or in_the_way):
-            yield Want(target, min(cap_us, original), reason, workload, transient=True)
-
-
-def _cap_us(view: NodeView, cgroup: str) -> int | None:
-    period_us = view.readings.value(Target(CPU_PERIOD_US, cgroup))
-    if not isinstance(period_us, int):
-        return None
-    return max(period_us * CAP_MILLICORES // 1000, MIN_QUOTA_US)
+    v1 = view.cgroup_versions.get("cpu") != 2
+    if v1 and workload.kind == "pod" and _is_within_cap(view, workload.cgroup):
+        return  # v1 would refuse a container's quota above its pod's.
+    for top in groups_to_cap(view, workload):
+        for cgroup in workload.within(top) if v1 else (top,):
+            target, cap_us = Target(CPU_QUOTA_US, cgroup), quota_for(view, cgroup, CAP_MILLICORES)
+            original = view.readings.original(target)
+            # On v1 a nested quota has to come down before its parent's can.
+            if cap_us and isinstance(original, int) and (cgroup == top or original != UNLIMITED):
+                yield Want(target, min(cap_us, original), reason, workload, transient=True)
 
 
 def _is_within_cap(view: NodeView, cgroup: str) -> bool:
     quota_us = view.readings.value(Target(CPU_QUOTA_US, cgroup))
-    return isinstance(quota_us, int) and quota_us <= (_cap_us(view, cgroup) or 0)
+    return isinstance(quota_us, int) and quota_us <= (quota_for(view, cgroup, CAP_MILLICORES) or 0)

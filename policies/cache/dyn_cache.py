@@ -148,7 +148,7 @@ class CacheLimit(Policy[DynCache, State]):
             DYNAMIC: (watermarks.cache_percent, watermarks.bandwidth_percent),
         }[level]
         reason = f"{shares[0]}% of cache and {shares[1]}% of memory bandwidth"
-        moving = level == DYNAMIC and bool(watermarks.activity)
+        moving = level == DYNAMIC and bool(watermarks.meter and watermarks.meter.counts)
         return Want(
             Target(CACHE_GROUP, key=f"{PREFIX}{level}"),
             group_value(hardware.share(*shares, self.settings.mem_band_domain_mbps)),

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from policies.api.policy import Problem
 from policies.api.view import NodeView
 from policies.api.workload import Workload
 from policies.cache.settings import DynCache, Percents
+from policies.readings.metering import Meter, read_meter
 from policies.readings.perf import MISSES, Ratio, Window, count
 from policies.readings.usage import CPU_USED_US
 
@@ -20,21 +20,15 @@ BUSY_MILLICORES = 20
 BUSY_FOR_S = 60
 
 
-class Activity(NamedTuple):
-    at_s: float
-    used_us: int | None
-    millicores: float | None
-    """None: seen for the first time."""
-    busy_until_s: float
-
-
 @dataclass(frozen=True)
 class Watermarks:
     cache_percent: int
     bandwidth_percent: int
     reason: str = "starts at the low shares"
     worst_miss_percent: int | None = None
-    activity: Mapping[str, Activity] = field(default_factory=dict)
+    meter: Meter | None = None
+    """Of online work's CPU use. None: the group is at rest."""
+    busy_until_s: Mapping[str, float] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
 
     @classmethod
@@ -48,29 +42,39 @@ def miss_percent(ratios: Iterable[Ratio]) -> int:
 
 def adjust(view: NodeView, settings: DynCache, old: Watermarks) -> Watermarks:
     """One round. Any suffering workload cuts; a rise needs word from every busy one."""
-    activity = {w.cgroup: _observe(view, w, old.activity.get(w.cgroup)) for w in view.online}
-    busy = [w for w in view.online if activity[w.cgroup].busy_until_s > view.now_s]
-    busy.sort(key=lambda w: -(activity[w.cgroup].millicores or 0))
+    meter = read_meter(view, CPU_USED_US, (w.cgroup for w in view.online), old.meter)
+    seen_before = meter.counts.keys() & (old.meter.counts if old.meter else ())
+    # Unknown is not idle.
+    used_us = {group: meter.rates.get(group, 1000 * BUSY_MILLICORES) for group in seen_before}
+    busy_until_s = {
+        group: view.now_s + BUSY_FOR_S
+        if rate >= 1000 * BUSY_MILLICORES
+        else old.busy_until_s.get(group, 0)
+        for group, rate in used_us.items()
+    }
+    busy = [w for w in view.online if busy_until_s.get(w.cgroup, 0) > view.now_s]
+    busy.sort(key=lambda w: -used_us[w.cgroup])
     window = count(view, MISSES, (w.cgroup for w in busy))
     rates = {
         w.key: miss_percent(window.ratios[w.cgroup]) for w in busy if w.cgroup in window.ratios
     }
     unknown = [w.key for w in busy if w.key not in rates]
-    unknown += [w.key for w in view.online if activity[w.cgroup].millicores is None]
+    unknown += [w.key for w in view.online if w.cgroup not in seen_before]
     step, reason = _verdict(rates, unknown)
     return Watermarks(
         _within(old.cache_percent + step, settings.l3_percent),
         _within(old.bandwidth_percent + step, settings.mem_band_percent),
         reason,
         max(rates.values(), default=None),
-        activity,
+        meter,
+        busy_until_s,
         _problems(window, busy),
     )
 
 
 def rest(view: NodeView, settings: DynCache, old: Watermarks, reason: str) -> Watermarks:
     """Stop counting. What was learnt goes stale, so the next user starts from the low shares."""
-    if old.activity:
+    if old.meter:
         count(view, MISSES, ())
     return replace(Watermarks.lowest(settings), reason=reason)
 
@@ -84,18 +88,6 @@ def _verdict(rates: Mapping[str, int], unknown: list[str]) -> tuple[int, str]:
     if unknown:
         return 0, f"held: no miss rate for {unknown[0]}"
     return RAISE, f"online miss rates are below {HOLD_AT_PERCENT}%"
-
-
-def _observe(view: NodeView, workload: Workload, old: Activity | None) -> Activity:
-    used_us = view.readings.measure(CPU_USED_US, workload.cgroup)
-    if old is None or view.now_s <= old.at_s:
-        return old or Activity(view.now_s, used_us, None, 0)
-    if used_us is None or old.used_us is None or used_us < old.used_us:
-        millicores = float(BUSY_MILLICORES)  # Unknown is not idle.
-    else:
-        millicores = (used_us - old.used_us) / (view.now_s - old.at_s) / 1000
-    until_s = view.now_s + BUSY_FOR_S if millicores >= BUSY_MILLICORES else old.busy_until_s
-    return Activity(view.now_s, used_us, millicores, until_s)
 
 
 def _within(percent: int, bounds: Percents) -> int:

@@ -10,6 +10,7 @@ from policies.api.policy import Decision, Policy, Problem, Support
 from policies.api.quotas import cap, capped_groups, quota_support
 from policies.api.view import NodeView
 from policies.cpu.settings import CpuSuppress
+from policies.readings.metering import Meter, read_meter
 from policies.readings.usage import CPU_USED_US, NODE_CPU, NodeCpu
 
 HEADROOM_MILLICORES = 20
@@ -18,9 +19,8 @@ REASON = "its share of the CPU that online work leaves"
 
 @dataclass(frozen=True)
 class State:
-    at_s: float = 0.0
     cpu: NodeCpu | None = None
-    counters_us: Mapping[str, int] = field(default_factory=dict)
+    meter: Meter | None = None
     use: Mapping[str, int] = field(default_factory=dict)
     """Millicores, like everything below, by capped cgroup."""
     online: int | None = None
@@ -52,18 +52,11 @@ class Suppress(Policy[CpuSuppress, State]):
         if cpu is None:
             return replace(state, blind=True)
         groups = [group for _, group in capped_groups(view)]
-        counters_us, use = {}, {}
-        for group in groups:
-            use[group] = state.use.get(group, 0)  # A failed reading holds.
-            if (counter_us := view.readings.measure(CPU_USED_US, group)) is not None:
-                counters_us[group] = counter_us
-                if counter_us >= state.counters_us.get(group, UNLIMITED):
-                    spent_us = counter_us - state.counters_us[group]
-                    use[group] = round(spent_us / (view.now_s - state.at_s) / 1000)
+        meter = read_meter(view, CPU_USED_US, groups, state.meter)
+        use = {group: state.use.get(group, 0) for group in groups}  # A failed reading holds.
+        use |= {group: round(rate / 1000) for group, rate in meter.rates.items()}
         busy = cpu.busy_millicores_since(state.cpu) if state.cpu else None
-        state = replace(
-            state, at_s=view.now_s, cpu=cpu, counters_us=counters_us, use=use, blind=False
-        )
+        state = replace(state, cpu=cpu, meter=meter, use=use, blind=False)
         if busy is None:
             return state
         online = max(busy - sum(use.values()), 0)
@@ -77,7 +70,7 @@ class Suppress(Policy[CpuSuppress, State]):
         problems = [
             Problem("cannot read its CPU use or quota; its last share is held", workload)
             for workload, group in capped
-            if group in state.use and group not in state.counters_us
+            if state.meter and state.meter.counts.get(group, 0) is None
         ]
         if state.blind:
             problems.append(Problem("cannot read the node's CPU use from /proc/stat; holding"))

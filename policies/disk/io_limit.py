@@ -49,14 +49,11 @@ class IoLimit(Policy[None, None]):
 
 def _groups(view: NodeView, workload: Workload) -> list[str]:
     """Containers go by their cgroups' names, since the pod's status names a new one late."""
-    tops = [workload.cgroup]
-    if workload.kind == "pod":
-        children = (g for g in workload.descendants if g.rpartition("/")[0] == workload.cgroup)
-        tops = [group for group in children if container_id(group)]
+    tops = [g for g in workload.container_groups if workload.kind != "pod" or container_id(g)]
     if view.cgroup_versions["blkio"] == 2:
         return tops
     # A v1 limit does not reach the cgroups below, and some runtimes put the processes there.
-    return [g for g in workload.subtree if any(f"{g}/".startswith(f"{top}/") for top in tops)]
+    return [group for top in tops for group in workload.within(top)]
 
 
 def _asked(view: NodeView, workload: Workload) -> tuple[Limits, list[str]]:

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, MIN_QUOTA_US, Target
+from cgroupfs.knobs import CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, Target
 from cgroupfs.spelling import millicores_to_shares
 from policies.api.actions import BatchNames
 from policies.api.policy import Decision, Policy, Problem, Support, Want
+from policies.api.quotas import quota_for
 from policies.api.view import NodeView
 from policies.api.workload import Container, Workload
 
-MAX_QUOTA_US = 2**44 - 1  # The kernel refuses more.
 MAX_MEMORY_BYTES = 2**62
 LEAST_MEMORY_BYTES = 4 << 20  # With less, the runtime cannot even start a container.
 # The API server stores 2000m as 2, so CPUs that were written for millicores show only in how small
@@ -123,9 +123,7 @@ class _Pod:
             yield Want(Target(CPU_WEIGHT, group), shares, reason, self._pod)
 
     def _quota(self, group: str, millicores: int) -> Iterator[Want]:
-        period_us = self._view.readings.value(Target(CPU_PERIOD_US, group))
-        if isinstance(period_us, int):
-            quota_us = min(max(millicores * period_us // 1000, MIN_QUOTA_US), MAX_QUOTA_US)
+        if quota_us := quota_for(self._view, group, millicores):
             reason = f"limited to {millicores}m of batch CPU"
             yield self._at_most(Target(CPU_QUOTA_US, group), quota_us, reason)
 

@@ -53,18 +53,15 @@ class State(NamedTuple):
 
 
 class NetPriority(Policy[NetSection, State]):
+    interval_s = INTERVAL_S
+
     def __init__(self, settings: NetSection) -> None:
         super().__init__(settings)
         self._net = settings.net or Net()
-        self._interval_s = INTERVAL_S
-
-    @property
-    def interval_s(self) -> float:
-        return self._interval_s
 
     def probe(self, view: NodeView) -> Support:
         native = _is_native(view)
-        self._interval_s = NATIVE_INTERVAL_S if native else INTERVAL_S
+        self.interval_s = NATIVE_INTERVAL_S if native else INTERVAL_S
         if not native and not view.readings.measure(net.MAY_ADMINISTER):
             return Support(
                 "unavailable",

@@ -6,11 +6,11 @@ leaves its tier, the kubelet's new weight is the one that the agent had worked o
 """
 
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 
-from cgroupfs.knobs import CPU_PERIOD_US, CPU_QUOTA_US, CPU_WEIGHT, MIN_QUOTA_US, Target
+from cgroupfs.knobs import CPU_QUOTA_US, CPU_WEIGHT, Target
 from cgroupfs.kubelet import tier_of
 from cgroupfs.spelling import MIN_SHARES
+from policies.api.quotas import quota_for
 from policies.api.view import NodeView
 from policies.api.workload import of_class, requested_shares
 
@@ -32,15 +32,12 @@ def declared(
             limits.append((pod.cgroup, sum(cpus for _, cpus in limits)))
         for group, cpus in limits:
             if group and cpus and group in quotas:
-                yield from _raised_quota(view, group, cpus)
+                yield from _raised_quota(view, group, int(cpus * 1000))
 
 
-def _raised_quota(view: NodeView, group: str, cpus: Fraction | int) -> Iterator[tuple[Target, int]]:
+def _raised_quota(view: NodeView, group: str, millicores: int) -> Iterator[tuple[Target, int]]:
     """Only a rise counts: a cap of ours may equal the limit of a pod that an operator gave more."""
     target = Target(CPU_QUOTA_US, group)
-    period_us = view.readings.value(Target(CPU_PERIOD_US, group))
-    original_us = view.readings.original(target)
-    if isinstance(period_us, int) and isinstance(original_us, int):
-        quota_us = max(int(cpus * period_us), MIN_QUOTA_US)
-        if quota_us > original_us:
-            yield target, quota_us
+    quota_us, original_us = quota_for(view, group, millicores), view.readings.original(target)
+    if quota_us and isinstance(original_us, int) and quota_us > original_us:
+        yield target, quota_us
