@@ -53,10 +53,10 @@ def running(proc_root: Path, names: set[str]) -> dict[str, int]:
     found: dict[str, int] = {}
     # psutil raises IndexError for a root without any process, such as a captured tree.
     with psutil_reading(proc_root), suppress(OSError, IndexError):
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                if (words := process.cmdline()) and (name := os.path.basename(words[0])) in names:
-                    found.setdefault(name, process.pid)
+        for pid in psutil.pids():  # process_iter would keep an object for each of them.
+            with suppress(psutil.Error, OSError, IndexError):
+                if (name := os.path.basename(psutil.Process(pid).cmdline()[0])) in names:
+                    found.setdefault(name, pid)
     return found
 
 
