@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import NoneType
 from typing import Any, get_args
 
+from basics.textfile import InputError
 from policies.api.classify import BOOLEANS
 from policies.api.policy import Policy
 from policies.cache.cpi import Cpi
@@ -111,8 +112,11 @@ def _allowed(flag: str, resources: Sequence[str]) -> set[str]:
         if entry != "*":
             excluded = entry.startswith("-")
             meant = ("cpu", "memory", "net") if excluded else resources
-            for name in _expand([entry.removeprefix("-")], meant):
-                verdicts.setdefault(name, not excluded)
+            try:
+                names = _expand([entry.removeprefix("-")], meant)
+            except ValueError as error:
+                raise InputError(f"--supported-features: {error}") from error
+            verdicts = dict.fromkeys(names, not excluded) | verdicts
     return {feature.name for feature in FEATURES if verdicts.get(feature.name, "*" in entries)}
 
 

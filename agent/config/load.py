@@ -70,11 +70,8 @@ def parse(text: str, path: Path | None, supported_features: str | None = None) -
 
     def build(data: dict[str, Any], where: str, warnings: list[str]) -> Loaded:
         config = _check(data, where, warnings)
-        try:
-            listed, resources = config.agent.enabled_features, config.preemption.resource
-            return Loaded(path, config, select(listed, supported_features, resources))
-        except ValueError as error:
-            raise InputError(f"--supported-features: {error}") from error
+        listed, resources = config.agent.enabled_features, config.preemption.resource
+        return Loaded(path, config, select(listed, supported_features, resources))
 
     base = build(data, f"{path}: ", warnings)
     overrides = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from agent.config.features import canonical, select
+from agent.config.features import select
 from agent.config.load import LIMIT_BYTES, parse
 from agent.config.overlay import merged
 from basics.textfile import InputError, parse_json, read_text
@@ -114,10 +114,7 @@ class Import:
                 if name in _REMARKS:
                     self.notes.append(f"{shown}: {_REMARKS[name]}")
         wanted = [name for name, on in switches.items() if on] + ["Resources", "Eviction"]
-        try:
-            features = select(list(map(canonical, wanted)), self.supported_features, ())
-        except ValueError as error:
-            raise InputError(f"--supported-features: {error}") from error
+        features = select(wanted, self.supported_features, ())
         return merged({"agent": {"enabledFeatures": [f.name for f in features]}}, config)
 
     def _fields(self, section: Any, where: str) -> dict[str, tuple[str, Any]]:

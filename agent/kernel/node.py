@@ -1,13 +1,14 @@
 """The way to this node's kernel: its roots, and drivers and sensors loaded on first use."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from agent.config.model import Agent
 from agent.kernel.drivers import BaseDriver
-from agent.kernel.sensors import METHODS
+from agent.kernel.sensors import read_by
 from basics.errors import RunError
 from cgroupfs.knobs import Knob
 from cgroupfs.layout import V1_CONTROLLERS, NoCgroupsError, detect
@@ -33,7 +34,7 @@ class Node:
             if (hierarchy := self.tree.layout.hierarchy(controller))
         }
         self._drivers: dict[str, BaseDriver] = {}
-        self._owners: dict[Sensor[Any], object] = {}
+        self._readers: dict[Sensor[Any], Callable[[str], Any]] = {}
         self._pass_hooks: list[Callable[[], None]] = []
         self._support: dict[Knob, bool] = {}
 
@@ -54,18 +55,14 @@ class Node:
 
     def measure(self, sensor: Sensor[Reading], place: str = "") -> Reading | None:
         """Raises what the sensor raises."""
-        if sensor not in self._owners:
-            self._add_sensors(sensor)
-        reading: Reading | None = METHODS[sensor](self._owners[sensor], place)
+        if sensor not in self._readers:
+            self._add_sensors(next(kind for kind in _sensor_classes() if sensor in read_by(kind)))
+        reading: Reading | None = self._readers[sensor](place)
         return reading
 
-    def _add_sensors(self, sensor: Sensor[Any]) -> None:
-        for kind in _sensor_classes():
-            served = [each for each, method in METHODS.items() if method in vars(kind).values()]
-            if sensor in served:
-                break
+    def _add_sensors(self, kind: Callable[["Node"], object]) -> None:
         owner = kind(self)
-        self._owners |= dict.fromkeys(served, owner)
+        self._readers |= {each: partial(method, owner) for each, method in read_by(kind).items()}
         if hook := getattr(owner, "begin_pass", None):
             self._pass_hooks.append(hook)
 

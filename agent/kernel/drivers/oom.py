@@ -9,7 +9,7 @@ import errno
 
 from agent.kernel.drivers import BaseDriver
 from cgroupfs.files import Directory, unless_vanished, vanished
-from cgroupfs.knobs import Knob, Target
+from cgroupfs.knobs import Target
 from cgroupfs.spelling import Value
 from cgroupfs.tree import directory
 from host.processes import lives_in, sees_all_processes
@@ -23,9 +23,6 @@ class Driver(BaseDriver):
     knobs = (OOM_SCORE_ADJ,)
 
     def has(self, target: Target) -> bool:
-        return self.supports(target.knob)
-
-    def supports(self, knob: Knob) -> bool:
         return sees_all_processes(self.node.proc_root)
 
     def identity(self, target: Target) -> str | None:

@@ -13,14 +13,19 @@ from policies.api.view import Reading, Sensor
 Owner = TypeVar("Owner")
 Method = Callable[[Owner, str], Reading | None]
 
-METHODS: dict[Sensor[Any], Method[Any, Any]] = {}
+_METHODS: dict[Sensor[Any], Method[Any, Any]] = {}
 
 
 def reads(
     sensor: Sensor[Reading],
 ) -> Callable[[Method[Owner, Reading]], Method[Owner, Reading]]:
     def register(method: Method[Owner, Reading]) -> Method[Owner, Reading]:
-        METHODS[sensor] = method
+        _METHODS[sensor] = method
         return method
 
     return register
+
+
+def read_by(kind: object) -> dict[Sensor[Any], Method[Any, Any]]:
+    """The sensors of one class, and their methods."""
+    return {sensor: method for sensor, method in _METHODS.items() if method in vars(kind).values()}
