@@ -48,6 +48,7 @@ class KnobCache:
     def __init__(self, node: Node, watcher: Watcher | None = None) -> None:
         self.locations: set[Location] = set()
         """The cgroups that must stay watched."""
+        self._unwatched: set[Location] = set()  # Not tried again at every read.
         self._layout, self._watcher = node.tree.layout, watcher
         driver = node.driver
         self.has = _Answers(lambda t: driver(t.knob.driver).has(t), self._watch)
@@ -71,9 +72,11 @@ class KnobCache:
                 for target in (Target(knob, place) for knob in knobs):
                     if (value := self.forget_value(target)) is not None:
                         doubted[target] = value
-        for answers in self._all if events.reshaped else ():
-            for place in list(filter(events.is_reshaped, answers.by_place)):
-                del answers.by_place[place]
+        if events.reshaped:
+            self._unwatched.clear()
+            for answers in self._all:
+                for place in list(filter(events.is_reshaped, answers.by_place)):
+                    del answers.by_place[place]
         return doubted
 
     def forget_value(self, target: Target) -> Value | None:
@@ -81,6 +84,7 @@ class KnobCache:
 
     def clear(self) -> None:
         self.locations.clear()
+        self._unwatched.clear()
         for answers in self._all:
             answers.by_place.clear()
 
@@ -90,7 +94,8 @@ class KnobCache:
         if not (self._watcher and isinstance(knob, CgroupKnob) and knob.only_writes_change):
             return False
         home = self._layout.hierarchy(knob.controller)
-        if home is None or not self._watcher.follow_too((home, target.place)):
+        if home is None or (location := (home, target.place)) in self._unwatched:
             return False
-        self.locations.add((home, target.place))
-        return True
+        watched = self._watcher.follow_too(location)
+        (self.locations if watched else self._unwatched).add(location)
+        return watched

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from agent.observe.knob_cache import KnobCache
 from agent.write import statedir
 from agent.write.journal import FILE
 from basics.errors import RunError
@@ -392,3 +393,19 @@ def test_fault_stands_until_its_blocking_retry_has_landed(fs):
     rig.blocking_writes.land()
     rig.run_pass()
     assert (rig.read("batch", "memory.high"), rig.problems()) == (str(2**30), [])
+
+
+def test_cgroup_that_cannot_be_watched_is_read_each_pass_but_tried_once(fs, monkeypatch):
+    rig = Rig(fs, "v2", TWO)
+    group, tries = rig.add_pod("batch"), []
+    monkeypatch.setattr(rig.watcher, "follow_too", tries.append)
+    cache = KnobCache(rig.engine.node, rig.watcher)
+    for quota_us in (50_000, 60_000):
+        rig.kernel.write(group, "cpu.max", f"{quota_us} 100000")
+        cache.begin_pass()
+        assert cache.read(Target(CPU_QUOTA_US, group)) == quota_us
+    assert len(tries) == 1
+    cache.clear()
+    cache.begin_pass()
+    cache.read(Target(CPU_QUOTA_US, group))
+    assert len(tries) == 2
