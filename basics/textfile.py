@@ -7,15 +7,13 @@ import stat
 from pathlib import Path
 from typing import Any, NoReturn
 
+from basics.errors import InputError
+
 # A string (closed or not, so that the scan never backtracks) or a bracket.
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 # Left to choose among all code pages, a detector takes a few accents for some other alphabet.
 _ENCODINGS = ["utf_8", "utf_8_sig", "cp1252"]
 _ENCODINGS += [f"utf_{bits}{order}" for bits in (16, 32) for order in ("", "_le", "_be")]
-
-
-class InputError(Exception):
-    """A file that the user gave us cannot be used. The message names the file and the cause."""
 
 
 def read_text(path: Path, *, limit_bytes: int) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from basics.textfile import InputError
+from basics.errors import InputError
 
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000  # With aliases expanded. A pod with its managed fields has about 1,000.

@@ -13,7 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from benchmarks import harness, lending_patterns
 from policies.api.actions import Lent
 from policies.lending.settings import OverSubscription

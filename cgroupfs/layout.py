@@ -57,6 +57,10 @@ class Layout:
         found = self.v1.get("cpu") or self.v1.get("memory") or self.unified
         return found or self.v1[min(self.v1)]
 
+    def is_managed_by_systemd(self) -> bool:
+        """Whether this is the machine's own tree, and systemd runs there."""
+        return self.root == Path("/sys/fs/cgroup") and Path("/run/systemd/system").is_dir()
+
     def v2_controllers(self) -> list[str]:
         for path in sample(self.unified.root) if self.unified else ():
             with contextlib.suppress(OSError):

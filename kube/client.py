@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from kube.credentials import Credentials, find_credentials
 from kube.errors import NoAnswerError, action, refusal
 from kube.transport import connection_failure, open_pool

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from basics.textfile import InputError, read_text
+from basics.errors import InputError
+from basics.textfile import read_text
 from kube.fields import Json
 from kube.namespace import SERVICE_ACCOUNT_DIR
 

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from kubernetes.config import ConfigException
 from kubernetes.config.kube_config import ConfigNode, KubeConfigLoader
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from basics.yamltext import parse_yaml
 from kube.credentials import Resolved, read_secret
 from kube.fields import BadField, Fields

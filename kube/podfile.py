@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from basics.textfile import InputError, parse_json, read_text
+from basics.errors import InputError
+from basics.textfile import parse_json, read_text
 from kube.pods import BadPod, Pod, PodSet, parse_pod, pod_key
 
 LIMIT_BYTES = 32 << 20  # Over 100 KiB for each pod of a node with 250.

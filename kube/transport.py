@@ -7,7 +7,7 @@ from typing import Any
 
 import urllib3
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from kube.credentials import Credentials
 from kube.errors import ApiError, ApiTimeoutError, NoAnswerError
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
+from basics.errors import InputError
 from basics.respell import Pairs, as_pairs, key_path, respell
-from basics.textfile import InputError, parse_json, read_text
+from basics.textfile import parse_json, read_text
 from basics.yamltext import parse_yaml
 from scheduler.core.plugins.registry import PLUGINS
 from scheduler.core.settings import checks

@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from basics.textfile import InputError, parse_json
+from basics.errors import InputError
+from basics.textfile import parse_json
 from kube.api import Api, FencedApi
 from kube.resources import CONFIG_MAPS, ObjectRef
 from scheduler.config import describe

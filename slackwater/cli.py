@@ -9,8 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from basics.errors import RunError
-from basics.textfile import InputError
+from basics.errors import InputError, RunError
 from slackwater import __version__
 
 STATE_DIR = Path("/var/lib/slackwater")

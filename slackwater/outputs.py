@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from basics.errors import RunError
+from basics.errors import InputError, RunError
 from basics.printable import printable
-from basics.textfile import InputError
 
 NO_MATPLOTLIB = "charts need matplotlib; install the extra `plot`: pip install '.[plot]' in a clone"
 _MISNAMED = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from policies.api.actions import BatchNames
 from policies.api.classify import quote
 

@@ -13,7 +13,7 @@ from agent.actions.api_access import ApiAccess
 from agent.actions.background import BackgroundTask
 from agent.actions.offer_api import LEASE_S, OfferApi, Terms, requested
 from agent.actions.stored import Record, read_record, write_record
-from basics.textfile import InputError
+from basics.errors import InputError
 from kube.backoff import backoff_s
 from kube.errors import ApiError
 from kube.namespace import own_namespace

@@ -18,9 +18,6 @@ from policies.api.workload import Workload
 if TYPE_CHECKING:
     from kube.client import Client
 
-SYSTEMD_RUNS = Path("/run/systemd/system")
-REAL_CGROUPS = Path("/sys/fs/cgroup")
-
 
 class Answer(NamedTuple):
     outcome: Literal["evicted", "gone", "refused", "failed"]
@@ -90,7 +87,7 @@ def send(tree: Tree, workload: Workload, number: signal.Signals) -> int:
 
 def _systemd_runs(tree: Tree, unit: Workload) -> bool:
     """Whether this machine's systemd knows the name, and means the same cgroup by it."""
-    if tree.layout.root != REAL_CGROUPS or not SYSTEMD_RUNS.is_dir():
+    if not tree.layout.is_managed_by_systemd():
         return False
     home = _systemctl("show", "--value", "--property=ControlGroup", "--", unit.name)
     return home == f"/{unit.cgroup}"

@@ -10,7 +10,8 @@ from typing import Any, get_args
 from agent.actions.api_access import is_resource_name
 from agent.actions.background import BackgroundTask
 from agent.write import statedir
-from basics.textfile import InputError, parse_json, read_text
+from basics.errors import InputError
+from basics.textfile import parse_json, read_text
 from policies.api.actions import History, Lent
 
 OFFER_FILE, HISTORY_FILE = "offer.json", "history.json"

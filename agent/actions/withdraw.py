@@ -8,7 +8,7 @@ from agent.actions.offer_api import OfferApi, requested
 from agent.actions.stored import OFFER_FILE, Record, read_record, write_record
 from agent.config import options
 from agent.write import statedir
-from basics.textfile import InputError
+from basics.errors import InputError
 from kube.errors import ApiError, ForbiddenError, NotFoundError
 from kube.namespace import own_namespace
 from kube.pods import BadPod

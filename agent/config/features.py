@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import NoneType
 from typing import Any, get_args
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from policies.api.classify import BOOLEANS
 from policies.api.policy import Policy
 from policies.cache.cpi import Cpi

@@ -13,8 +13,9 @@ from agent.config.features import FEATURES, PREEMPTION, Feature, allowed_by, sel
 from agent.config.model import Agent, Config, ConfigFile
 from agent.config.overlay import overlay
 from agent.config.selector import Selector
+from basics.errors import InputError
 from basics.respell import Pairs, as_pairs, key_path, respell
-from basics.textfile import InputError, parse_json, read_text
+from basics.textfile import parse_json, read_text
 
 DEFAULT_PATH = Path("/etc/slackwater/config.json")
 LIMIT_BYTES = 10 << 20

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from basics.textfile import InputError
+from basics.errors import InputError
 
 # The other keys of `agent` are used before the node's labels are known.
 _AGENT_KEYS = ("enabledFeatures", "reconcileInterval", "requireNodeLabels", "writeSysctls")

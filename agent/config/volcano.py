@@ -8,7 +8,8 @@ from typing import Any
 from agent.config.features import select
 from agent.config.load import LIMIT_BYTES, parse
 from agent.config.overlay import merged
-from basics.textfile import InputError, parse_json, read_text
+from basics.errors import InputError
+from basics.textfile import parse_json, read_text
 from basics.yamltext import parse_yaml
 
 DATA_KEY = "colocation-config"

@@ -16,8 +16,7 @@ from agent.observe.filewatch import FileStamp, doorbell
 from agent.report.progress import Progress
 from agent.write import statedir
 from agent.write.journal import ROOT_KEYS
-from basics.errors import RunError
-from basics.textfile import InputError
+from basics.errors import InputError, RunError
 from cgroupfs.watch import CgroupEvents, Watcher
 from policies.api.policy import Problem
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from benchmarks.lending import read_jobs
 from slackwater.backtest.usage import Usage, read_usage
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agent.config import load
-from basics.textfile import InputError
+from basics.errors import InputError
 from benchmarks import day, harness
 from benchmarks.day import history
 from benchmarks.day.results import ARMS

@@ -10,8 +10,7 @@ from dataclasses import replace
 
 import structlog
 
-from basics.errors import RunError
-from basics.textfile import InputError
+from basics.errors import InputError, RunError
 from kube.api import FencedApi
 from kube.client import Client
 from kube.clock import ServerClock

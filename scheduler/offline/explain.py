@@ -1,6 +1,6 @@
 """Why one pod waits, from the very cycle that decides it."""
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.history import History
 from scheduler.core.cycle import decide

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from basics.errors import RunError
-from basics.textfile import InputError, parse_json, read_text
+from basics.errors import InputError, RunError
+from basics.textfile import parse_json, read_text
 from kube.api import Api
 from kube.client import Client
 from kube.clock import ServerClock

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from basics.textfile import InputError, read_text
+from basics.errors import InputError
+from basics.textfile import read_text
 from policies.api.actions import Lent
 from slackwater.tables import cells
 from slackwater.tables.sheet import Sheet

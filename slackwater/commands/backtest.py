@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.config.load import load
-from basics.textfile import InputError
+from basics.errors import InputError
 from policies.api.actions import Lent
 from policies.lending.formulas import bounds
 from slackwater import render

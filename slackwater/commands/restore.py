@@ -8,7 +8,7 @@ from agent.daemon import logs
 from agent.kernel.node import Node
 from agent.write.journal import recorded_roots
 from agent.write.restore import Outcome, restore
-from basics.textfile import InputError
+from basics.errors import InputError
 
 
 def run(args: Namespace) -> int:

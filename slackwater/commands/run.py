@@ -8,17 +8,14 @@ import signal
 import subprocess
 import sys
 from argparse import Namespace
-from pathlib import Path
 
 from agent.config.load import load
 from agent.kernel.node import Node
 from agent.observe.sources.units import OFFLINE_SLICE, ONLINE_SLICE
 from agent.write import statedir
-from basics.errors import RunError
-from basics.textfile import InputError
+from basics.errors import InputError, RunError
 from cgroupfs.scratch import Scratch
 
-SYSTEMD_RUNS = Path("/run/systemd/system")
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -33,7 +30,7 @@ def run(args: Namespace) -> int:
         print("slackwater: no agent is running, so nothing manages this command", file=sys.stderr)
     parent = OFFLINE_SLICE if args.offline else ONLINE_SLICE
     name = f"slackwater-run-{os.getpid()}-{secrets.token_hex(2)}"
-    if SYSTEMD_RUNS.is_dir() and node.settings.cgroup_root == "/sys/fs/cgroup":
+    if node.tree.layout.is_managed_by_systemd():
         return _under_systemd(command, parent, name)
     return _in_cgroup(command, Scratch(node.tree.layout, f"{parent}/{name}"))
 

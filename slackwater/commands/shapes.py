@@ -3,7 +3,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from basics.textfile import InputError, read_text
+from basics.errors import InputError
+from basics.textfile import read_text
 from scheduler import config
 from scheduler.core.model.amounts import describe, spell
 from scheduler.core.model.objects import Pod

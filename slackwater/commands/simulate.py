@@ -2,7 +2,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from basics.textfile import InputError, read_text
+from basics.errors import InputError
+from basics.textfile import read_text
 from scheduler import config
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.history import History

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from types import FrameType
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from slackwater.demo import report
 from slackwater.demo.errors import DemoError, NoScratchError
 from slackwater.demo.experiment import Experiment

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, islice
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from slackwater.tables import cells
 
 LIMIT_BYTES = 64 << 20

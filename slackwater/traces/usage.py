@@ -4,7 +4,8 @@ import contextlib
 from pathlib import Path
 from statistics import fmean
 
-from basics.textfile import InputError, read_text
+from basics.errors import InputError
+from basics.textfile import read_text
 from kube.quantity import parse_quantity
 from slackwater.tables.sheet import LIMIT_BYTES, Sheet, decimal
 

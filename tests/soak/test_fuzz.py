@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from agent.config.load import parse
 from agent.config.model import ConfigFile
 from agent.config.volcano import Import
-from basics.textfile import InputError
+from basics.errors import InputError
 from cgroupfs.layout import parse_mounts
 from cgroupfs.stats import parse_flat
 from host.procstat import parse_meminfo, parse_stat

@@ -86,6 +86,14 @@ def claims_are_met(world):
             assert driver.read(target) in (wanted, None), target
 
 
+def comes_to_rest(world):
+    """While no time passes, one write must not lead to the next for ever."""
+    for _ in range(10):
+        world.rig.blocking_writes.land()
+        world.rig.run_pass()
+    assert not world.rig.blocking_writes.pending
+
+
 def sigterm(world):
     before = marks(world)
     world.rig.stop()
@@ -127,6 +135,8 @@ def test_soak(fs, monkeypatch, tally, flavour, seed):
             tally["cached_values_checked"] += cache_is_true(world)
             if world.journal_has_been_writable:
                 claims_are_met(world)
+        if lived and chance.random() < 0.1:
+            comes_to_rest(world)
         tally["writes_in_flight_after_a_pass"] += len(world.rig.blocking_writes.pending)
         offer_is_backed(world, offer)
         tally["evictions_checked"] += evictions_are_lawful(world)

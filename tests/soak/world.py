@@ -152,7 +152,8 @@ class World:
         if not self.specs:
             return False
         group = self.rig.groups[self.chance.choice(list(self.specs))]
-        file = self.chance.choice(["cpu.idle", "cpu.max" if self.rig.v2 else "cpu.cfs_quota_us"])
+        v2, v1 = ("cpu.max", "memory.max"), ("cpu.cfs_quota_us", "memory.limit_in_bytes")
+        file = self.chance.choice(["cpu.idle", *(v2 if self.rig.v2 else v1)])
         self.kernel.refuse(group, file, self.chance.choice([errno.EBUSY, errno.EROFS, errno.EIO]))
         self.refused.append((group, file))
         return True

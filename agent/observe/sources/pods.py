@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from agent.observe.filewatch import FileStamp
-from basics.textfile import InputError
+from basics.errors import InputError
 from kube.podfile import read_pod_file
 from kube.pods import PodSet, parse_pod
 from kube.resources import PODS

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from basics.textfile import InputError, parse_json, read_text
+from basics.errors import InputError
+from basics.textfile import parse_json, read_text
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from kube import credentials
 from kube.client import Client, connect
 from kube.errors import ApiError

@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from kube.podfile import read_pod_file
 from kube.pods import PodSet, parse_pod
 from tests.support.pods import pod_manifest

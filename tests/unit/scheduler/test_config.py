@@ -1,6 +1,6 @@
 import pytest
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from scheduler import config
 
 URGENT = "{name: urgent, preempt: [long]"

@@ -6,7 +6,7 @@ import pytest
 
 from agent.config.load import load, parse
 from agent.config.model import ConfigFile
-from basics.textfile import InputError
+from basics.errors import InputError
 
 RUBIK = {
     "agent": {

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from agent.config.load import parse
-from basics.textfile import InputError
+from basics.errors import InputError
 from policies.api.view import NodeObject
 from slackwater.cli import main
 from tests.support.rig import OFFLINE, Rig

@@ -6,7 +6,7 @@ import pytest
 
 from agent.actions.removal import evict_pod
 from agent.config.load import parse
-from basics.textfile import InputError
+from basics.errors import InputError
 from policies.api.actions import Pressure, Use
 from policies.api.workload import Workload
 from policies.eviction.settings import Eviction

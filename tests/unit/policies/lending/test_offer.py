@@ -13,7 +13,7 @@ from agent.actions.api_access import batch_names
 from agent.actions.offer_api import lease_name
 from agent.report.metrics import Metrics
 from agent.report.progress import Progress
-from basics.textfile import InputError
+from basics.errors import InputError
 from cgroupfs.files import Directory
 from policies.lending.publishing import to_publish
 from tests.support.busynode import CPU, GIB, MEMORY, batch_pod, offline_pod

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from policies.api.settings import RELIEF_MARGIN_PERCENT
 from policies.lending.settings import OverSubscription
 from slackwater.backtest.replay import replay

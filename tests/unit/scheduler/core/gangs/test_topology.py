@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from basics.textfile import InputError
+from basics.errors import InputError
 from scheduler.core.cluster.trial import Trial
 from scheduler.core.plugins.network_topology_aware import Nearness
 from tests.support.gangs import (
