@@ -3,8 +3,8 @@
 import contextlib
 import errno
 import socket
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from pyroute2 import IPRoute, netlink
 from pyroute2.netlink import rtnl
@@ -21,6 +21,8 @@ CREATE = netlink.NLM_F_REQUEST | netlink.NLM_F_ACK | netlink.NLM_F_CREATE | netl
 _DUMP_TRIES = 5
 _MAX_BYTES = 65536
 
+Taken = TypeVar("Taken")
+
 
 def _with_attribute(base: Any, number: int, name: str, kind: str) -> Any:
     """A message class with one attribute that pyroute2 lacks or has with the wrong type."""
@@ -33,7 +35,8 @@ def _with_attribute(base: Any, number: int, name: str, kind: str) -> Any:
 
 TcMessage = _with_attribute(tcmsg, 13, "TCA_INGRESS_BLOCK", "uint32")
 _AddressMessage = _with_attribute(ifaddrmsg, 10, "IFA_TARGET_NETNSID", "int32")
-_FOLLOWED = {
+_MESSAGES = {
+    rtnl.RTM_NEWADDR: _AddressMessage,
     rtnl.RTM_NEWLINK: ifinfmsg,
     rtnl.RTM_DELLINK: ifinfmsg,
     rtnl.RTM_NEWQDISC: TcMessage,
@@ -71,7 +74,6 @@ class Netlink:
         self.changes = 0
         """Counts notifications, so that others can tell when to read again."""
         self.route = IPRoute(ext_ack=True)
-        self._lister = _lister()
         self._counter = LinkCounter()
         self._names: dict[int, str] = {}
         # pyroute2's own sockets cannot be read without waiting.
@@ -80,7 +82,7 @@ class Netlink:
         )
         self._notifications.bind((0, rtnl.RTMGRP_LINK | rtnl.RTMGRP_TC))
         self._parser = Marshal()
-        self._parser.msg_map.update(_FOLLOWED)
+        self._parser.msg_map.update(_MESSAGES)
         self._synced = False
 
     def request(self, message: Any, kind: int, flags: int) -> list[Any]:
@@ -93,11 +95,11 @@ class Netlink:
             for message in self._parser.parse(data) if self._synced else ():
                 self._note(message)
         if not self._synced:
-            self.links, self.ingress, self._names = {}, {}, {}
             self.changes += 1
-            for request, kind in ((ifinfmsg, rtnl.RTM_GETLINK), (tcmsg, rtnl.RTM_GETQDISC)):
-                for message in self._dump(request, kind):
-                    self._note(message)
+            links = self._dump(_link, ifinfmsg, rtnl.RTM_GETLINK)
+            self.links = {link.name: link for link in links}
+            self._names, self.ingress = {link.number: link.name for link in links}, {}
+            self._dump(self._note, tcmsg, rtnl.RTM_GETQDISC)
             self._synced = True
 
     def sent_bytes(self, name: str) -> int | None:
@@ -110,30 +112,44 @@ class Netlink:
         assert link.peer
         namespace, number = link.peer
         try:
-            replies = self._dump(_AddressMessage, rtnl.RTM_GETADDR, IFA_TARGET_NETNSID=namespace)
+            found = self._dump(
+                _address, _AddressMessage, rtnl.RTM_GETADDR, IFA_TARGET_NETNSID=namespace
+            )
         except OSError as error:
             if error.errno != errno.EINVAL:  # What a namespace that has just gone gives.
                 raise
-            replies = []
-        return frozenset(
-            reply.get("IFA_LOCAL") or reply.get("IFA_ADDRESS")
-            for reply in replies
-            if reply["index"] == number and reply["family"] in (socket.AF_INET, socket.AF_INET6)
-        )
+            found = []
+        return frozenset(address for index, address in found if address and index == number)
 
-    def _dump(self, request: Any, kind: int, **attributes: int) -> list[Any]:
-        """All objects of a kind. A listing that a change has torn may lack some."""
+    def _dump(
+        self, take: Callable[[Any], Taken], request: Any, kind: int, **attributes: int
+    ) -> list[Taken]:
+        """All objects of a kind, one at a time: IPRoute would hold 28 KiB for every link."""
+        message = request()
+        message["header"].update(type=kind, flags=DUMP)
+        message["attrs"] = list(attributes.items())
+        message.encode()
         for _ in range(_DUMP_TRIES):
-            message = request()
-            message["header"].update(type=kind, flags=DUMP)
-            message["attrs"] = list(attributes.items())
-            with as_os_error():
-                try:
-                    return list(self._lister.nlm_request_batch([message]))
-                except NetlinkDumpInterrupted:
-                    self._lister.close()  # It still holds the rest of the torn listing.
-                    self._lister = _lister()
+            with contextlib.suppress(NetlinkDumpInterrupted):  # A torn listing may lack some.
+                return list(map(take, self._replies(message.data)))
         raise OSError(errno.EAGAIN, "the links change too fast to be listed")
+
+    def _replies(self, request: bytes) -> Iterator[Any]:
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as lister:
+            # Or the kernel ignores which namespace is asked for.
+            lister.setsockopt(netlink.SOL_NETLINK, netlink.NETLINK_GET_STRICT_CHK, 1)
+            lister.send(request)
+            while True:
+                for reply in self._parser.parse(lister.recv(_MAX_BYTES)):
+                    header = reply["header"]
+                    if header.get("error"):
+                        with as_os_error():
+                            raise header["error"]
+                    if header["flags"] & netlink.NLM_F_DUMP_INTR:
+                        raise NetlinkDumpInterrupted
+                    if header["type"] == netlink.NLMSG_DONE:
+                        return
+                    yield reply
 
     def _receive(self) -> bytes:
         while True:
@@ -176,10 +192,11 @@ class Netlink:
             self.ingress[message["index"]] = ingress
 
 
-def _lister() -> Any:
-    route = IPRoute(strict_check=True)  # Or the kernel ignores which namespace is asked for.
-    route.marshal.msg_map.update(_FOLLOWED)
-    return route
+def _address(message: Any) -> tuple[int, str | None]:
+    is_ip = message["family"] in (socket.AF_INET, socket.AF_INET6)
+    return message["index"], (
+        message.get("IFA_LOCAL") or message.get("IFA_ADDRESS")
+    ) if is_ip else None
 
 
 def _link(message: Any) -> Link:
