@@ -22,7 +22,8 @@ from policies.api.policy import Problem
 
 log = structlog.get_logger()
 
-MAX_SLEEP_S = 1.0  # Files are polled, and systemd's watchdog fed, at least this often.
+POLL_S = 1.0  # For files, and for what other threads have under way.
+IDLE_S = 5.0  # With nothing to poll. systemd's watchdog is fed at least this often.
 FIRST_LIST_S = 20
 # systemd and runtimes set a cgroup in a burst of writes. Repairing in the middle would fail theirs.
 BURST_S = 0.01
@@ -51,7 +52,7 @@ class Daemon:
         while engine.known_pods() is None:
             if engine.source_error or time.monotonic() > deadline_s or self._wakeups.stop:
                 raise RunError(f"cannot list the pods: {engine.source_error or 'no answer'}")
-            self._wakeups.sleep(MAX_SLEEP_S)
+            self._wakeups.sleep(POLL_S)
         engine.run_pass(time.monotonic(), CgroupEvents())
         engine.finish(undo_transient=False)
         engine.writer.pin()
@@ -74,9 +75,11 @@ class Daemon:
             notify("READY=1")
             polled_s = 0.0
             while not wakeups.stop:
-                ready = wakeups.sleep(min(self._engine.due_s() - time.monotonic(), MAX_SLEEP_S))
+                idle = bell is not None and not options.pods and self._engine.is_idle
+                due_in_s = self._engine.due_s() - time.monotonic()
+                ready = wakeups.sleep(min(due_in_s, IDLE_S if idle else POLL_S))
                 rang = bell is not None and bell.fileno() in ready and bell.read(timeout=0)
-                polling = rang or time.monotonic() - polled_s >= MAX_SLEEP_S
+                polling = rang or time.monotonic() - polled_s >= POLL_S
                 polled_s = time.monotonic() if polling else polled_s
                 reloading = (polling and self._config_stamp.changed()) or wakeups.reload
                 if reloading:
@@ -115,7 +118,7 @@ class Daemon:
         with progress.lock:
             self._engine.run_pass(started_s, events)
         progress.note_pass(started_s)
-        if started_s - self._notified_s >= MAX_SLEEP_S / 2:
+        if started_s - self._notified_s >= POLL_S / 2:
             self._notified_s = started_s
             notify("WATCHDOG=1", f"STATUS={self._summary()}")
 

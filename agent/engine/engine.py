@@ -124,6 +124,12 @@ class Engine:
         times.append(0 if self.writer.has_work else None)
         return min(time_s for time_s in times if time_s is not None)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing needs a pass before `due_s`, unless it wakes the loop."""
+        acting = self.actions.publisher or self.actions.evictor
+        return self.synced and not (acting or self.writer.is_writing or self._watcher.error)
+
     def run_pass(self, now_s: float, events: CgroupEvents) -> None:
         plan = self._observe(now_s, events)
         readings = PassReadings(self.node, self.journal.entries, self._drift.cache)

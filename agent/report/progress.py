@@ -4,7 +4,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-STALL_S = 30  # An idle loop makes a pass every second, so this long without one means it is stuck.
+STALL_S = 30  # An idle loop makes a pass every 5 s, so this long without one means it is stuck.
 
 
 @dataclass

@@ -108,6 +108,10 @@ class Writer:
         """Whether something that was put off can be written now."""
         return not self.put_off.issubset(self._in_flight)
 
+    @property
+    def is_writing(self) -> bool:
+        return bool(self._in_flight)
+
     def collect(self, *, wait: bool) -> list[Change]:
         """The blocking writes that have ended."""
         done = []

@@ -40,9 +40,9 @@ class CpuPriority(Policy[Preemption, None]):
         )
 
     def decide(self, view: NodeView, state: None) -> Decision:
-        wants = [want for workload in view.offline for want in _mark(view, workload)]
-        problems = []
-        if view.supports(CPU_QOS_LEVEL):
+        native, problems = view.supports(CPU_QOS_LEVEL), []
+        wants = [want for workload in view.offline for want in _mark(view, workload, native)]
+        if native:
             if view.has(PRIO_LOAD_BALANCE):
                 wants.append(Want(Target(PRIO_LOAD_BALANCE), 1, "balances online work first"))
         else:
@@ -59,9 +59,9 @@ def _mark_outweighs_online_pods(view: NodeView) -> bool:
     return bool(both) and view.cgroup_versions.get("cpu") == 1 and view.supports(CPU_IDLE)
 
 
-def _mark(view: NodeView, workload: Workload) -> Iterator[Want]:
+def _mark(view: NodeView, workload: Workload, native: bool) -> Iterator[Want]:
     reason = f"offline ({workload.class_reason}): yields the CPU"
-    if view.has(CPU_QOS_LEVEL, workload.cgroup):
+    if native and view.has(CPU_QOS_LEVEL, workload.cgroup):
         for group in workload.subtree:
             yield Want(Target(CPU_QOS_LEVEL, group), OFFLINE_LEVEL, reason, workload)
     elif workload.offline_parent:

@@ -22,13 +22,13 @@ class MemoryPriority(Policy[Preemption, None]):
         )
 
     def decide(self, view: NodeView, state: None) -> Decision:
-        wants = []
+        wants, native = [], view.supports(MEMORY_QOS_LEVEL)
         if view.has(MEMCG_QOS_ENABLE):
             wants.append(Want(Target(MEMCG_QOS_ENABLE), 1, "memory.qos_level needs it"))
         for workload in view.offline:
             knob, value = (
                 (MEMORY_QOS_LEVEL, OFFLINE_LEVEL)
-                if view.has(MEMORY_QOS_LEVEL, workload.cgroup)
+                if native and view.has(MEMORY_QOS_LEVEL, workload.cgroup)
                 else (OOM_SCORE_ADJ, OOM_FIRST)
             )
             reason = f"offline ({workload.class_reason}): killed first when memory runs out"

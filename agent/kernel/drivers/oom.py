@@ -30,6 +30,8 @@ class Driver(BaseDriver):
 
     def read(self, target: Target) -> Value | None:
         scores = self._scores(target.place)
+        if set(scores.values()) != {OOM_FIRST}:  # Else nothing is to be written, whoever they are.
+            scores = self._still_in(target.place, scores)
         if not scores:
             return None
         lowest = min(scores.values())
@@ -41,7 +43,7 @@ class Driver(BaseDriver):
     def write(self, target: Target, value: Value) -> None:
         lowest, *others = str(value).split()
         exceptions = dict(other.split("=") for other in others)
-        for pid, score in self._scores(target.place).items():
+        for pid, score in self._still_in(target.place, self._scores(target.place)).items():
             wanted = int(exceptions.get(str(pid), lowest))
             # When restoring, a process that is not marked has chosen its own score.
             if score != wanted and OOM_FIRST in (score, value):
@@ -59,6 +61,9 @@ class Driver(BaseDriver):
     def _process(self, pid: int) -> Directory:
         return Directory(f"{self.node.proc_root}/{pid}")
 
+    def _still_in(self, group: str, scores: dict[int, int]) -> dict[int, int]:
+        return {pid: n for pid, n in scores.items() if lives_in(self.node.proc_root, pid, group)}
+
     def _scores(self, group: str) -> dict[int, int]:
         try:
             pids = self.node.tree.processes(group)
@@ -71,6 +76,6 @@ class Driver(BaseDriver):
         for pid in pids:
             with unless_vanished():
                 score = int(self._process(pid).read("oom_score_adj"))
-                if score > PROTECTED and lives_in(self.node.proc_root, pid, group):
+                if score > PROTECTED:
                     scores[pid] = score
         return scores

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections import Counter
+from functools import cache, partial
 
 from agent.kernel.node import Node
 from agent.kernel.sensors import reads
@@ -51,6 +52,10 @@ class PressureSensors:
     def __init__(self, node: Node) -> None:
         self._tree = node.tree
         self._proc = Directory(str(node.proc_root))
+        self._pressure_directory = cache(partial(pressure_directory, node.tree))
+
+    def begin_pass(self) -> None:
+        self._pressure_directory.cache_clear()
 
     @reads(STALLS["cpu"])
     def cpu(self, place: str) -> Stall:
@@ -125,5 +130,5 @@ class PressureSensors:
 
     def _stall(self, resource: str, place: str) -> Stall:
         tree, name = self._tree, f"{resource}.pressure"
-        files = pressure_directory(tree, place) if tree.layout.v1 else tree.directory("cpu", place)
+        files = self._pressure_directory(place) if tree.layout.v1 else tree.directory("cpu", place)
         return parse_stall(files.read(name))
