@@ -22,6 +22,7 @@ ASKS = (
     {"volcano.sh/quota-turbo": "perhaps"},
 )
 MAX_PODS = 6
+BACKWARDS = -10_000  # Percent of CPU use. A short step of it undoes a whole window of real use.
 
 
 class Killed(BaseException):
@@ -73,7 +74,7 @@ class World:
         try:
             self.load.run(
                 seconds,
-                -1 if self.blind else chance.choice([30, 30, 30, 35, 70, 95]),
+                BACKWARDS if self.blind else chance.choice([30, 30, 30, 35, 70, 95]),
                 cores={name: chance.random() / 3 for name in names},
                 throttled_ms={name: chance.randrange(50) for name in names},
             )
