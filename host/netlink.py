@@ -193,10 +193,9 @@ class Netlink:
 
 
 def _address(message: Any) -> tuple[int, str | None]:
-    is_ip = message["family"] in (socket.AF_INET, socket.AF_INET6)
-    return message["index"], (
-        message.get("IFA_LOCAL") or message.get("IFA_ADDRESS")
-    ) if is_ip else None
+    if message["family"] not in (socket.AF_INET, socket.AF_INET6):
+        return message["index"], None
+    return message["index"], message.get("IFA_LOCAL") or message.get("IFA_ADDRESS")
 
 
 def _link(message: Any) -> Link:
