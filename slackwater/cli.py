@@ -11,6 +11,7 @@ from typing import Any
 
 from basics.errors import InputError, RunError
 from slackwater import __version__
+from slackwater.prometheus.flags import add_prometheus_flags
 
 STATE_DIR = Path("/var/lib/slackwater")
 LISTEN = "127.0.0.1:3300"
@@ -166,11 +167,30 @@ def build_parser() -> argparse.ArgumentParser:
         "backtest", "replay a usage history through the lending policies", "--config --json"
     )
     backtest.add_argument(
-        "file", type=Path, metavar="USAGE.csv", help="timestamp,cpu_percent,memory_percent"
+        "file",
+        type=Path,
+        nargs="?",
+        metavar="USAGE.csv",
+        help="timestamp,cpu_percent,memory_percent",
     )
-    backtest.add_argument("--out", type=Path, metavar="FILE", help="write the offers as CSV")
+    backtest.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="write the offers as CSV; with --prometheus, the page (default: slackwater-backtest.html)",
+    )
     backtest.add_argument("--plot", type=Path, metavar="FILE", help="draw use and offers")
     _add_usage_options(backtest)
+    add_prometheus_flags(backtest, since="10d", required=False)
+
+    report = command("report", "show what was lent, used, lost and felt", "--json")
+    report.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE.html",
+        help="where to save the page (default: slackwater-report.html, or none with --json)",
+    )
+    add_prometheus_flags(report, since="7d", required=True)
 
     _add_scheduling(command)
 
