@@ -177,7 +177,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--out",
         type=Path,
         metavar="FILE",
-        help="write the offers as CSV; with --prometheus, the page (default: slackwater-backtest.html)",
+        help="write the offers as CSV; with --prometheus, the page "
+        "(default: slackwater-backtest.html)",
     )
     backtest.add_argument("--plot", type=Path, metavar="FILE", help="draw use and offers")
     _add_usage_options(backtest)

@@ -84,10 +84,10 @@ class Prometheus:
 
     def _ask(self, route: str, **fields: str) -> list[Series]:
         try:
-            reply = self._pool.request_encode_body(
+            reply = self._pool.request(
                 "POST",
                 f"{self.url}/api/v1/{route}",
-                fields,
+                fields=fields,
                 encode_multipart=False,
                 timeout=TIMEOUT,
                 retries=_RETRIES,
