@@ -6,4 +6,5 @@ LABEL = "slackwater.io/offer"
 RESOURCES, AMOUNTS, HELD = "slackwater.io/resources", "slackwater.io/offered", "slackwater.io/held"
 # JSON. It repeats the Lease's renewTime, since an older agent would renew and leave it standing.
 QUALITY = "slackwater.io/quality"
-LATELY_S = 1800  # How long an eviction counts in that.
+HEALTH = "slackwater.io/health"  # JSON too, and with renewTime likewise. It is for `get nodes`.
+LATELY_S = 1800  # How long an eviction counts in the quality.
