@@ -121,6 +121,7 @@ class _Cycle:
         rations = [state.preemptor.failures, *([hints.wasted] if hints else ())]
         self._decision.rationed = any(each.is_drawing or each.drawing for each in rations)
         self._decision.reserved = state.backfill.idle()
+        self._decision.reserved_nodes = tuple(state.backfill.on_node)
         return self._decision
 
     @cached_property

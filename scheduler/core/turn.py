@@ -16,6 +16,8 @@ from scheduler.core.placement.group_placer import GroupPlacer
 from scheduler.core.preemption.releases import above_minimum
 from scheduler.core.queues.limits import limits, over_quota
 
+UNDER_CEILING = "room under the ceiling of queue"
+
 
 class Outcome(NamedTuple):
     verdict: Verdict | None = None  # Why the whole group waits, if that was asked or came for free.
@@ -108,7 +110,7 @@ class Turns:
             if cause := self._min_resources.shortage(turn.capacity, freeable):
                 return Outcome(Verdict(cause))
         if kept := state.backfill.ahead_in_queue(group.whole, rank):
-            cause = kept.cause(f"room under the ceiling of queue {least.queue}")
+            cause = kept.cause(f"{UNDER_CEILING} {least.queue}")
             return Outcome(Verdict(cause), holds_kind=True)
         return None
 

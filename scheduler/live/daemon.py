@@ -61,8 +61,7 @@ class Daemon:
             deadline_s=timing.renew_deadline,
         )
         self._election_error: str | None = "the Lease has not been read yet"
-        self._metrics = Metrics()
-        self._metrics.leader.set_function(lambda: self._election.leading)
+        self._metrics = Metrics(lambda: self._election.leading)
         self._metrics.config_rejected.set_function(lambda: bool(config_file.refusal))
         self._metrics.needs_restart.set_function(lambda: bool(config_file.needs_restart))
         self._loop: Loop | None = None

@@ -139,6 +139,7 @@ class Dispatcher:
             log.warning("bind_failed", pod=pod.key, node=node, why=str(error), exc_info=trace)
             self.cache.release(pod, now, f"the bind to {node} failed: {error}")
             return
+        self.metrics.waited(pod.queue, now - pod.created)
         log.info("bound", pod=pod.key, node=node, queue=pod.queue, qos=pod.qos)
         self.reporter.event(pod, "Scheduled", f"Successfully assigned {pod.key} to {node}")
         for note in pod.notes:

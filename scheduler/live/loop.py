@@ -23,6 +23,8 @@ from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cycle import decide_again
 from scheduler.core.model.decision import Decision, Victim
 from scheduler.core.queues.status import queue_faults
+from scheduler.live.accounts.demand import Demand
+from scheduler.live.accounts.idle_room import idle_room
 from scheduler.live.cache import Cache
 from scheduler.live.dispatcher import Dispatcher
 from scheduler.live.expired_offers import ExpiredOffers
@@ -37,6 +39,7 @@ from scheduler.logs import Faults
 TICK_S = 1
 RECONSIDER_S = 2  # Time alone ends delays and exemptions, and raises priorities.
 SAVE_S = 60
+ACCOUNT_TICKS = 3  # Idle room is divided among its causes once in so many.
 # A waiting pod's reason is worked out when it comes, and then in turns: for so many cohorts at
 # each tick while the cluster changes, and otherwise once it is this old.
 JUDGED_AT_ONCE, JUDGED_FOR_S = 32, 60
@@ -88,8 +91,9 @@ class Loop:
         self._statuses = Statuses(self._dispatcher, self._events)
         self._backlog = Backlog(self._cluster)
         self._verdicts = Verdicts(self._cluster, self._reporter, self._statuses)
-        self._decided_at = self._ticked_at = self._saved_at = -math.inf
-        self._reserved = Decision().reserved
+        self._demand = Demand(self._cluster, self._verdicts.by_pod)
+        self._decided_at = self._ticked_at = self._saved_at = self._accounted_at = -math.inf
+        self._reserved, self._reserved_nodes = Decision().reserved, Decision().reserved_nodes
         self._changed_at = self._judged_at = -math.inf
         self._saved: state.State | None = None
         self._saving = False
@@ -175,7 +179,8 @@ class Loop:
             decision = decide_again(
                 self._backlog, self._history, now, judge=JUDGED_AT_ONCE, judged_before=before
             )
-        self._reserved = decision.reserved
+        self._reserved, self._reserved_nodes = decision.reserved, decision.reserved_nodes
+        self._demand.judged(decision.verdicts)
         waiting = [(cluster.waiting[key], verdict) for key, verdict in decision.verdicts.items()]
         for pod, verdict in waiting:
             cache.nominate(pod, verdict.nominated)
@@ -206,6 +211,7 @@ class Loop:
             self._statuses.update(self._verdicts.by_pod, now)
             faults |= {f"HyperNode {name}": why for name, why in cluster.topology.faults.items()}
             self._metrics.observe(cluster, self._verdicts.tally)
+            self._account(now)
         faults |= cache.broken | self._gangs.faults
         faults["setting the status of Queues, PodGroups and HyperNodes"] = self._statuses.error
         faults |= {f"Queue {name}": why for name, why in queue_faults(cluster).items()}
@@ -215,6 +221,14 @@ class Loop:
         faults["saving usage"] = self._save_error
         self.faults.update(faults)
         self._metrics.faults.set(len(self.faults.current))
+
+    def _account(self, now: float) -> None:
+        cluster, demand = self._cluster, self._demand
+        demand.catch_up()
+        if now - self._accounted_at >= ACCOUNT_TICKS * TICK_S:
+            self._accounted_at = now
+            idle = idle_room(cluster, demand.sizes, self._reserved_nodes, now)
+            self._metrics.account(cluster.tree, demand.by_queue, idle)
 
     def _state(self) -> state.State:
         cluster = self._cluster

@@ -1,28 +1,46 @@
 """What /metrics serves."""
 
 from collections import Counter as Tally
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 
 from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.model.amounts import CPU, MEMORY, Amounts
 from scheduler.core.queues.quota import Queues
+from scheduler.core.settings.queue_tree import QueueTree
 
 _PREFIX = "slackwater_scheduler"
+# Creation times are cut to the second, so finer ones would say nothing.
+_WAIT_BUCKETS_S = (1, 2, 5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14_400, 43_200, 86_400)
+
+
+class _LeaderGauge(Gauge):
+    """Without the Lease it has no series, or a sum over the replicas would count stale ones."""
+
+    leading: Callable[[], bool]
+
+    def collect(self) -> Iterable[Metric]:
+        return super().collect() if self.leading() else self.describe()
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, leading: Callable[[], bool] = lambda: True) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(name, text, labels, _PREFIX, registry=registry)
 
+        def leader_gauge(name: str, text: str, *labels: str) -> Gauge:
+            made = _LeaderGauge(name, text, labels, _PREFIX, registry=registry)
+            made.leading = leading
+            return made
+
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(name, text, labels, _PREFIX, registry=registry)
 
-        self.leader = gauge("leader", "1 while this replica holds the Lease")
+        gauge("leader", "1 while this replica holds the Lease").set_function(leading)
         self.faults = gauge("faults", "Lasting faults, each of which is in the log")
         self.config_rejected = gauge("config_rejected", "1 while the config file is refused")
         self.needs_restart = gauge(
@@ -37,11 +55,53 @@ class Metrics:
         self.cycle = Histogram(
             "cycle_seconds", "Time taken to decide", namespace=_PREFIX, registry=registry
         )
-        self._waiting = gauge("waiting_pods", "Pods that wait", "queue", "reason")
-        self._queues = gauge(
+        self._waiting = leader_gauge("waiting_pods", "Pods that wait", "queue", "reason")
+        self._queues = leader_gauge(
             "queue_resources", "In millicores, bytes or units", "queue", "resource", "figure"
         )
-        self._shown: dict[Gauge, set[tuple[str, ...]]] = {self._waiting: set(), self._queues: set()}
+        self._wait = Histogram(
+            "wait_seconds",
+            "From a pod's creation to its bind",
+            ["queue"],
+            _PREFIX,
+            registry=registry,
+            buckets=_WAIT_BUCKETS_S,
+        )
+        self._demand = leader_gauge(
+            "waiting_demand",
+            "What waiting pods request of the batch resources, in millicores or bytes",
+            "queue",
+            "resource",
+        )
+        self._idle = leader_gauge(
+            "idle_lent",
+            "Lent room that no pod requests, in millicores or bytes",
+            "resource",
+            "cause",
+        )
+        self._shown: dict[Gauge, set[tuple[str, ...]]] = {}
+        self._timed: set[str] = set()  # The queues that have a histogram.
+
+    def waited(self, queue: str, seconds: float) -> None:
+        self._timed.add(queue)
+        self._wait.labels(queue).observe(max(seconds, 0))
+
+    def account(
+        self, tree: QueueTree, demand: Mapping[str, Amounts], idle: Mapping[tuple[str, str], int]
+    ) -> None:
+        """`demand`: by queue. `idle`: by resource and cause."""
+        leaves = set(tree.leaves)
+        for queue in self._timed - leaves:
+            self._wait.remove(queue)
+        for queue in leaves - self._timed:  # From zero, or a rate would miss its first binds.
+            self._wait.labels(queue)
+        self._timed = leaves
+        shown = Tally[tuple[str, ...]]({(q, r): 0 for q in leaves for r in (CPU, MEMORY)})
+        for queue, amounts in demand.items():
+            for resource, amount in amounts.items():
+                shown[queue if queue in tree.specs else "", resource] += amount
+        self._set(self._demand, shown)
+        self._set(self._idle, dict(idle.items()))
 
     def observe(self, cluster: Cluster, waiting: Mapping[tuple[str, str], int]) -> None:
         """`waiting`: how many pods, by queue and reason."""
@@ -60,7 +120,7 @@ class Metrics:
         self._set(self._queues, figures)
 
     def _set(self, gauge: Gauge, values: dict[tuple[str, ...], int]) -> None:
-        for labels in self._shown[gauge] - values.keys():
+        for labels in self._shown.get(gauge, set()) - values.keys():
             gauge.remove(*labels)
         for labels, value in values.items():
             gauge.labels(*labels).set(value)

@@ -100,6 +100,12 @@ def test_gap_that_an_ended_pod_leaves_at_the_floor_is_not_refilled(lender, why):
     submit(lender.plane, batch("after"))
     lender.wait_for_reason("after", "stopped batch placement" if why == "held" else "short of")
     assert (len(lender.bound()), lender.offer()) == (2, 4000)
+    accounts = [
+        'wait_seconds_count{queue="default"} 4.0',
+        'waiting_demand{queue="default",resource="cpu"} 4000.0',
+        *(['idle_lent{cause="held",resource="cpu"} 2000.0'] if why == "held" else []),
+    ]
+    wait_until(lambda: all(a in lender.scheduler.get("/metrics")[1] for a in accounts), "accounts")
 
     lender.machine.cpu["system"] = lender.machine.memory["system"] = 0
     lender.run(150)

@@ -111,6 +111,7 @@ class Decision:
     rationed: bool = False  # Some had to wait for their lot, so time alone may change the outcome.
     # The free room that is kept for each user. It may leave out what nobody else could have used.
     reserved: Mapping[str, Amounts] = field(default_factory=dict)
+    reserved_nodes: tuple[str, ...] = ()  # Where that is.
 
     @property
     def nodes(self) -> dict[str, str]:

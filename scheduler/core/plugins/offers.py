@@ -3,6 +3,8 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 
+from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.model.columns import Mask
 from scheduler.core.model.objects import Pod
 from scheduler.core.model.offers import Offer
 from scheduler.core.plugins.api import Filter, Rejection
@@ -16,18 +18,23 @@ class Offers(Filter):
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         for resource in self._lent(pod):
-            yield from self._closed(resource)
+            expired, held = closed(self.cluster, resource, self.now)
+            yield Rejection(_EXPIRED, expired)
+            yield Rejection(_HELD, held)
 
     def _lent(self, pod: Pod) -> tuple[str, ...]:
         return tuple(name for name, _ in pod.size if name in self.cluster.offered.resources)
 
-    def _closed(self, resource: str) -> Iterator[Rejection]:
-        def expires(offers: Sequence[Offer]) -> float:
-            return min((o.expires for o in offers if resource in o.resources), default=math.inf)
 
-        def held_until(offers: Sequence[Offer]) -> float:
-            return max((o.expires for o in offers if resource in o.held), default=-math.inf)
+def closed(cluster: Cluster, resource: str, now: float) -> tuple[Mask, Mask]:
+    """The nodes whose offer of it has expired, and those whose agent has stopped placement."""
 
-        column, table = self.cluster.offered.column, self.table
-        yield Rejection(_EXPIRED, column(table, ("expires", resource), expires) <= self.now)
-        yield Rejection(_HELD, column(table, ("held", resource), held_until) > self.now)
+    def expires(offers: Sequence[Offer]) -> float:
+        return min((o.expires for o in offers if resource in o.resources), default=math.inf)
+
+    def held_until(offers: Sequence[Offer]) -> float:
+        return max((o.expires for o in offers if resource in o.held), default=-math.inf)
+
+    column, table = cluster.offered.column, cluster.table
+    expired = column(table, ("expires", resource), expires) <= now
+    return expired, column(table, ("held", resource), held_until) > now

@@ -19,6 +19,7 @@ from scheduler.core.preemption.candidates import Candidates
 from scheduler.core.preemption.victim_search import Plan, VictimSearch
 from scheduler.core.queues.quota import Excess, Queues
 
+KEPT_FOR = " is kept for "
 _NO_RULES = PeerRules()
 _SHORTEST_LOAN_S = 300  # A borrower that is taken back sooner has most likely run for nothing.
 
@@ -47,7 +48,7 @@ class Reservation:
         remedy = "raise its priority, or give the running pods activeDeadlineSeconds"
         if self.start < math.inf:
             remedy = f"set activeDeadlineSeconds so that it ends by {moment(self.start)}"
-        message = f"{what} is kept for {self.holder.key}, which is ahead of it"
+        message = f"{what}{KEPT_FOR}{self.holder.key}, which is ahead of it"
         return Cause("Priority", message, remedy)
 
 

@@ -1,0 +1,1 @@
+"""What waits for lent room, and why some of that room is idle."""
