@@ -1,5 +1,6 @@
 """The few facts about a pod that we use, read from the API's JSON. No I/O."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -12,6 +13,8 @@ Role = Literal["init", "sidecar", "regular", "ephemeral"]
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _DEFAULT_GRACE_S = 30
+_LONGEST_OWNER = 63
+_CRON_RUN = re.compile(r"-\d{8,10}$")  # A CronJob names each Job after its minute or second.
 _PROBE_DEFAULTS = {"periodSeconds": 10, "timeoutSeconds": 1, "failureThreshold": 3}
 _ROLES: dict[str, Role] = {
     "initContainers": "init",
@@ -60,6 +63,8 @@ class Pod:
     started_at: float | None  # Seconds since the epoch.
     runtime_class: str = ""
     overhead: Mapping[str, Fraction] = field(default_factory=dict)  # Of its runtime class.
+    owner: str = ""  # The name of its Deployment, CronJob or other controller, if it has one.
+    disrupted: bool = False  # It is being evicted or preempted, by whomever.
 
     @property
     def key(self) -> str:
@@ -90,27 +95,51 @@ def read_pod(pod: Fields) -> Pod:
     metadata, spec, status = pod.child("metadata"), pod.child("spec"), pod.child("status")
     annotations = metadata.child("annotations").texts()
     annotations.pop(_LAST_APPLIED, None)
+    labels, phase = metadata.child("labels").texts(), status.text("phase")
+    terminating = bool(metadata.text("deletionTimestamp"))
+    cut_short = phase == "Failed" or (terminating and phase != "Succeeded")
     addresses = [entry.text("ip") for entry in status.children("podIPs")] or [status.text("podIP")]
     return Pod(
         namespace=metadata.text("namespace") or "default",
         name=metadata.required_text("name"),
         uid=metadata.required_text("uid"),
         node_name=spec.text("nodeName"),
-        phase=status.text("phase"),
+        phase=phase,
         qos_class=status.text("qosClass") or None,
         annotations=annotations,
-        labels=metadata.child("labels").texts(),
+        labels=labels,
         containers=tuple(_containers(spec, status)),
         requests=pod_requests(spec),
         host_network=spec.flag("hostNetwork"),
         pod_ips=tuple(address for address in addresses if address),
         priority=spec.integer("priority", default=0),
         priority_class=spec.text("priorityClassName"),
-        terminating=bool(metadata.text("deletionTimestamp")),
+        terminating=terminating,
         grace_s=spec.integer("terminationGracePeriodSeconds", default=_DEFAULT_GRACE_S),
         started_at=timestamp(status, "startTime"),
         runtime_class=spec.text("runtimeClassName"),
         overhead=spec.child("overhead").quantities(),
+        owner=_owner(metadata, labels)[:_LONGEST_OWNER],
+        disrupted=cut_short and _is_disruption_target(status),
+    )
+
+
+def _owner(metadata: Fields, labels: Mapping[str, str]) -> str:
+    """One name for all the pods of a service or a job, through its rollouts and its runs."""
+    for reference in metadata.children("ownerReferences"):
+        kind, name = reference.text("kind"), reference.text("name")
+        if kind == "ReplicaSet":
+            return name.removesuffix(f"-{labels.get('pod-template-hash', '')}")
+        if kind != "Node" and reference.flag("controller"):  # A Node owns the static pods.
+            return _CRON_RUN.sub("", name) if kind == "Job" else name
+    names = (labels.get(key) for key in ("app.kubernetes.io/name", "app", "component"))
+    return next(filter(None, names), metadata.text("generateName").rstrip("-"))
+
+
+def _is_disruption_target(status: Fields) -> bool:
+    return any(
+        (each.text("type"), each.text("status")) == ("DisruptionTarget", "True")
+        for each in status.children("conditions")
     )
 
 

@@ -1,7 +1,7 @@
 """Hand each action to the part that carries it out. A part is loaded when it is first needed."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -16,6 +16,7 @@ from agent.config.features import LENDING
 from agent.config.model import Config
 from agent.kernel.node import Node
 from agent.write import statedir
+from kube.fields import Json
 from kube.pods import PodSet
 from policies.api.actions import (
     Alarm,
@@ -39,7 +40,14 @@ if TYPE_CHECKING:
 
 class Actions:
     def __init__(
-        self, access: ApiAccess, node: Node, reporter: Reporter, state_dir: Path, *, dry_run: bool
+        self,
+        access: ApiAccess,
+        node: Node,
+        reporter: Reporter,
+        state_dir: Path,
+        health: Callable[[], Json],
+        *,
+        dry_run: bool,
     ) -> None:
         self.publisher: Publisher | None = None
         self.evictor: Evictor | None = None
@@ -48,7 +56,7 @@ class Actions:
         self._right = EvictionRight(access)
         self._oom_kills = OomKills(self.evictions)
         self._access, self._node, self._reporter = access, node, reporter
-        self._state_dir, self._dry_run = state_dir, dry_run
+        self._state_dir, self._health, self._dry_run = state_dir, health, dry_run
         self._history = HistoryFile(state_dir, read_only=dry_run)
         self._left_over = (state_dir / OFFER_FILE).exists()
         self._no_room: str | None = None
@@ -119,7 +127,7 @@ class Actions:
             from agent.actions.publisher import Publisher
 
             self.publisher = Publisher(
-                self._access, view.node_name, self._state_dir, dry_run=self._dry_run
+                self._access, view.node_name, self._state_dir, self._health, dry_run=self._dry_run
             )
         if self.publisher:
             evictions = self.evictions.lately(view.now_s)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from typing import Any
+from typing import Any, Literal
 
 import structlog
 
@@ -17,6 +17,8 @@ RECENT = 20
 MOST_COUNTED = 1000
 _EVENTS = {"evicted": "Evicted", "oom_killed": "OomKilled"}
 
+Loss = Literal["evicted", "oom_killed"]
+
 
 class EvictionLog:
     def __init__(self, reporter: Reporter, *, dry_run: bool) -> None:
@@ -26,6 +28,12 @@ class EvictionLog:
         self._reporter, self._dry_run = reporter, dry_run
         self._evicted_s: deque[float] = deque(maxlen=MOST_COUNTED)
         self._unstamped = 0
+        self._losses: list[tuple[Workload, Loss]] = []
+
+    def take_losses(self) -> list[tuple[Workload, Loss]]:
+        """Those since the last call."""
+        losses, self._losses = self._losses, []
+        return losses
 
     def lately(self, now_s: float) -> int:
         """How many pods the agent has evicted. Each counts from the first call after its end."""
@@ -42,6 +50,8 @@ class EvictionLog:
         self.counts[feature, resource, outcome] += not pretended
         self._unstamped += outcome == "evicted" and workload.kind == "pod"
         if outcome in _EVENTS:
+            if not pretended:
+                self._losses.append((workload, "evicted" if outcome == "evicted" else "oom_killed"))
             fields = {"feature": feature, "workload": workload.key, "reason": reason}
             log.warning("would_evict" if pretended else outcome, **fields)
             self.recent.append({"time": time.time(), "resource": resource, **fields})

@@ -67,7 +67,9 @@ class OfferApi:
         status = {"capacity": values, "allocatable": values}
         self._api.patch(ObjectRef(NODES, "", self._node), {"status": status}, "status")
 
-    def renew(self, names: Iterable[str], terms: Terms, quality: Quality, node_uid: str) -> None:
+    def renew(
+        self, terms: Terms, quality: Quality, health: Json, node_uid: str, names: Iterable[str]
+    ) -> None:
         now = micro_time()
         offered = ",".join(f"{name}={amount}" for name, amount in sorted(terms.offered.items()))
         metadata: Json = {
@@ -78,6 +80,7 @@ class OfferApi:
                 offer_lease.AMOUNTS: offered,
                 offer_lease.HELD: ",".join(terms.held),
                 offer_lease.QUALITY: json.dumps(quality._asdict() | {"renewTime": now}),
+                offer_lease.HEALTH: json.dumps(health | {"renewTime": now}),
             },
         }
         if node_uid:  # So that it goes with the Node.

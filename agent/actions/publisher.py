@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from agent.actions.stored import Record, read_record, write_record
 from basics.errors import InputError
 from kube.backoff import backoff_s
 from kube.errors import ApiError, ForbiddenError
+from kube.fields import Json
 from kube.namespace import own_namespace
 from kube.pods import PodSet
 from policies.api.actions import Lent, Offer
@@ -28,6 +29,7 @@ log = structlog.get_logger()
 RENEW_S = LEASE_S / 4
 # The watch shows our patch a moment late, and another reporter must not draw us into a race.
 REPEAT_S = 2
+_LONGEST_REASON = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,7 @@ class _Update:
     amounts: Amounts
     terms: Terms
     quality: Quality
+    health: Json
     patch: bool
     unvouched: Amounts
     """The changes that are safe even if the Lease cannot be renewed."""
@@ -47,7 +50,13 @@ class _Update:
 
 class Publisher:
     def __init__(
-        self, access: ApiAccess, node_name: str, state_dir: Path, *, dry_run: bool
+        self,
+        access: ApiAccess,
+        node_name: str,
+        state_dir: Path,
+        health: Callable[[], Json],
+        *,
+        dry_run: bool,
     ) -> None:
         self.stale: str | None = None
         self.denied: str | None = None
@@ -57,6 +66,7 @@ class Publisher:
         self.state, self.reason = "starting", ""
         self._access, self._state_dir, self._dry_run = access, state_dir, dry_run
         self._task: BackgroundTask[_Update] = BackgroundTask("offer", access.wake)
+        self._health = health
         self._error = self._damage = ""
         self._failures = 0
         self._counted: PodSet | None = None
@@ -111,12 +121,21 @@ class Publisher:
                     amounts=amounts,
                     terms=terms,
                     quality=self._quality(offer, evictions),
+                    health=self._health()
+                    | {"state": self.state, "reason": self.reason[:_LONGEST_REASON]},
                     patch=differs,
                     unvouched=no_more_lent(amounts, current, self.requested),
                     reason=self.reason,
                     node_uid=view.node.uid,
                 )
             )
+
+    @property
+    def offered(self) -> Mapping[str, int]:
+        """What the Lease really vouches for, by resource name."""
+        return (
+            self._terms.offered if self.state in ("offering", "held") and not self._dry_run else {}
+        )
 
     def collect(self, *, wait: bool = False) -> None:
         if update := self._task.collect(wait=wait):
@@ -178,11 +197,12 @@ class Publisher:
     def _send(self, api: OfferApi, update: _Update) -> _Update:
         """Record, Lease, keys; and the other way round to take them away."""
         kept, error = _kept(update.amounts), ""
+        renew = partial(api.renew, update.terms, update.quality, update.health, update.node_uid)
         try:
             if kept:
                 self._remember(tuple(sorted(update.amounts)))
                 try:
-                    api.renew(self._record.resources, update.terms, update.quality, update.node_uid)
+                    renew(self._record.resources)
                 except ApiError:
                     if update.unvouched:
                         api.publish(update.unvouched)
@@ -192,7 +212,7 @@ class Publisher:
             if not kept:
                 api.release()
             elif kept != self._record.resources:
-                api.renew(kept, update.terms, update.quality, update.node_uid)
+                renew(kept)
             self._remember(kept)
         except ApiError as failure:
             return replace(update, error=str(failure), denied=isinstance(failure, ForbiddenError))

@@ -110,6 +110,7 @@ class Daemon:
             with self._progress.lock:
                 self._engine.finish(undo_transient=True)
                 self._engine.writer.pin()
+                self._engine.hand_over(time.monotonic())
             if not options.dry_run:
                 with contextlib.suppress(OSError):
                     (options.state_dir / statedir.ADDRESS).unlink()

@@ -20,6 +20,7 @@ same steps with work left out, because some loops run ten times a second:
 7. The writer gets the targets that steps 3 to 5 named, less those that `may_undo` forbids.
 8. Changes and problems are reported, if there can be new ones. A full pass has first asked
    `EffectMeter` whether the marks of earlier passes bite.
+9. The accounts take in what the pass has seen and done.
 
 Until the pods have been listed the policies see only units and plain cgroups, and nothing that a
 pod may need is undone. If the config depends on the node's labels, nothing is decided before them.
@@ -31,11 +32,13 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 
+from agent.accounts.accountant import Accountant, Seen
 from agent.actions.api_access import ApiAccess
 from agent.actions.dispatch import Actions
 from agent.actions.reporter import Reporter
 from agent.config.features import BATCH_LIMITS
 from agent.config.load import Loaded
+from agent.engine.health import health
 from agent.engine.plan import Deadlines, Plan, plan_pass
 from agent.engine.rebuild import Rebuild
 from agent.engine.runner import Runner, run_policies
@@ -91,7 +94,15 @@ class Engine:
         self.inventory = Inventory(node, watcher)
         access = access or ApiAccess()
         self.inventory.batch_resources = access.names
-        self.actions = Actions(access, node, reporter, state_dir, dry_run=dry_run)
+        self.accounts = Accountant(node, watcher, access.names, None if dry_run else state_dir)
+        self.actions = Actions(
+            access,
+            node,
+            reporter,
+            state_dir,
+            lambda: health(self.runners, reporter, self.harm.latest, self.accounts),
+            dry_run=dry_run,
+        )
         self.harm = HarmMeter()
         self.effects = EffectMeter()
         self.runners: dict[str, Runner] = {}
@@ -176,6 +187,7 @@ class Engine:
         if needs_report or targets or changes:
             self._report(changes)
         self.synced = self.pods is not None
+        self._account(now_s, changes)
 
     def finish(self, *, undo_transient: bool) -> None:
         """Marks and caps stay for the next agent, so that an upgrade opens no gap."""
@@ -351,6 +363,24 @@ class Engine:
         unreached = MIXED_DRIVERS if self.effects.mixed_drivers else None
         return self._obstacle or unreached or (runner and runner.crash) or next(failed, None)
 
+    def _account(self, now_s: float, changes: list[Change]) -> None:
+        if self.pods is not None:
+            publisher = self.actions.publisher
+            seen = Seen(
+                workloads=self.inventory.workloads,
+                pods=self.pods,
+                harm=self.harm.latest,
+                offered=publisher.offered if publisher else {},
+                changes=() if self.dry_run else changes,
+                losses=self.actions.evictions.take_losses(),
+            )
+            self.accounts.follow(now_s, seen)
+
+    def hand_over(self, now_s: float) -> None:
+        """After `finish`, which may have ended an eviction."""
+        self._account(now_s, [])
+        self.accounts.hand_over(now_s)
+
     def _report(self, changes: list[Change]) -> None:
         self.reporter.changes(changes, self.inventory.workloads)
         self.reporter.problems("engine", self._problems())
@@ -362,6 +392,7 @@ class Engine:
             ("journal", self.journal.damage),
             ("journal", self.writer.journal_error),
             ("harm", self.harm.error),
+            ("accounts", self.accounts.error),
             ("events", self.reporter.events_error),
             *(("node", str(finding)) for finding in self._findings),
         )

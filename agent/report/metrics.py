@@ -1,5 +1,6 @@
-"""Prometheus metrics, computed when scraped. No label names a pod, so their number is fixed."""
+"""Prometheus metrics, computed when scraped. No label names a pod, and their number is bounded."""
 
+import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -9,14 +10,17 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from agent.accounts.catalogue import ACCOUNTS
 from agent.engine.engine import Engine
 from agent.report.progress import Progress
+from basics.printable import printable
 from policies.api.policy import INEFFECTIVE
 
 
 class Metrics(Collector):
     def __init__(self, engine: Engine, progress: Progress, version: str) -> None:
         self._engine, self._progress, self._version = engine, progress, version
+        self._node = engine.node_name or socket.gethostname()
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -29,11 +33,19 @@ class Metrics(Collector):
         yield from self._of_the_node()
         yield from self._of_harm()
         yield from self._of_actions()
+        yield from self._accounts()
 
     def _of_the_loop(self) -> Iterator[Metric]:
         engine, progress = self._engine, self._progress
-        info = {(self._version, engine.node.tree.layout.mode, str(engine.dry_run).lower()): 1.0}
-        yield _gauge("info", "The running agent.", info, "version", "cgroups", "dry_run")
+        info = (
+            self._node,
+            self._version,
+            engine.node.tree.layout.mode,
+            str(engine.dry_run).lower(),
+        )
+        yield _gauge(
+            "info", "The running agent.", {info: 1}, "node", "version", "cgroups", "dry_run"
+        )
         yield CounterMetricFamily("slackwater_passes", "Passes of the loop.", progress.passes)
         yield CounterMetricFamily("slackwater_pass_seconds", "Time in passes.", progress.busy_s)
         for name, text, value in (
@@ -107,6 +119,12 @@ class Metrics(Collector):
         yield _counter("evictions", text, actions.evictions.counts, *labels)
         text = "Memory that offline work was asked to give back."
         yield _counter("reclaim_requested_bytes", text, actions.reclaimer.asked_bytes, "feature")
+
+    def _accounts(self) -> Iterator[Metric]:
+        for account in ACCOUNTS:
+            shown = self._engine.accounts.book.show(account)
+            values = {(self._node, *map(printable, labels)): n for labels, n in shown.items()}
+            yield _counter(account.name, account.text, values, "node", *account.labels)
 
 
 def _family(

@@ -32,9 +32,11 @@ class Routes:
         return _verdict(self._why_unready())
 
     def metrics(self) -> Reply:
-        return self._between_passes(
-            self._metrics.render, "text/plain; version=0.0.4; charset=utf-8"
-        )
+        def render() -> bytes:
+            self._engine.accounts.settle(time.monotonic())
+            return self._metrics.render()
+
+        return self._between_passes(render, "text/plain; version=0.0.4; charset=utf-8")
 
     def status(self) -> Reply:
         def render() -> bytes:

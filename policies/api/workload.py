@@ -45,6 +45,8 @@ class Workload:
     namespace: str = ""
     name: str
     uid: str = ""
+    owner: str = ""
+    """A pod's Deployment, Job or the like."""
     offline: bool
     class_reason: str = ""
     cgroup: str
@@ -76,6 +78,11 @@ class Workload:
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def owner_name(self) -> str:
+        """What the accounts call it. They name no single pod."""
+        return (self.owner or "(no owner)") if self.kind == "pod" else self.name
 
     @property
     def parent(self) -> str:

@@ -3,6 +3,7 @@ import sys
 from argparse import Namespace
 from functools import partial
 
+from agent.accounts import handover
 from agent.actions.stored import read_record
 from agent.actions.withdraw import withdraw
 from agent.config.load import Loaded, load
@@ -35,6 +36,7 @@ def run(args: Namespace) -> int:
         # First, so that no more batch work arrives on a node that is about to lose its limits.
         offer = withdraw(args.state_dir, args.kubeconfig, name)
         knobs = restore(node, args.state_dir, rebuild)
+        handover.discard(args.state_dir)
     outcome = Outcome(
         knobs.restored, offer.remaining + knobs.permanent, offer.failures + knobs.failures
     )

@@ -69,14 +69,14 @@ def workload(stored):
 def test_it_offers_for_its_own_node_and_no_other(client):
     mine, other = (OfferApi(client, name, NAMESPACE) for name in ("mine", "other"))
     for _ in range(2):
-        mine.renew([CPU], Terms({CPU: 1}, ()), Quality({}, {}, 0), "")
+        mine.renew(Terms({CPU: 1}, ()), Quality({}, {}, 0), {}, "", [CPU])
     mine.publish({CPU: 1000})
     mine.publish({CPU: None})
     mine.expire()
     mine.release()
     assert "only its own node" in is_refused(lambda: other.publish({CPU: 1000}))
     assert "own node's Lease" in is_refused(
-        lambda: other.renew([CPU], Terms({}, ()), Quality({}, {}, 0), "")
+        lambda: other.renew(Terms({}, ()), Quality({}, {}, 0), {}, "", [CPU])
     )
 
 

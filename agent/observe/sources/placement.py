@@ -53,6 +53,7 @@ def to_workload(
         namespace=pod.namespace,
         name=pod.name,
         uid=pod.uid,
+        owner=pod.owner,
         offline=verdict.offline,
         class_reason=verdict.reason,
         cgroup=cgroup.group,

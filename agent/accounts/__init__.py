@@ -1,0 +1,1 @@
+"""What was lent, used, lost and felt on this node, as counters. Nothing here decides anything."""
