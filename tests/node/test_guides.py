@@ -99,7 +99,7 @@ def interrupt_once_shown(container):
 
 
 def test_rollout_guide(api, batch, tmp_path):
-    guide = Guide("rollout.md", tmp_path)
+    guide, undo = Guide("rollout.md", tmp_path), Guide("undo.md", tmp_path)
     assert re.search(r"preemption\.cpu +fallback", guide.run("helm install"))
     assert "default/batch" in guide.run("would_write")
     assert batch.cgroup.read("cpu.idle") == "0"
@@ -114,20 +114,20 @@ def test_rollout_guide(api, batch, tmp_path):
     label_node(api, {"slackwater": None, "pool": "batch"})
     wait_until_gone(api)
     assert batch.cgroup.read("cpu.idle") == "1"
-    guide.run("slackwater restore")
+    undo.run("slackwater restore")
     assert batch.cgroup.read("cpu.idle") == "0"
 
     guide.run("pool=batch")
     assert "slackwater" not in api.get(DAEMON_SET)["spec"]["template"]["spec"]["nodeSelector"]
     assert f"on {NODE}: ready" in guide.run("--field-selector")
 
-    guide.run("colocation=false")
+    undo.run("colocation=false")
     wait_for_mark(batch, "0")
     label_node(api, {"volcano.sh/colocation": None})
     wait_for_mark(batch, "1")
     guide.run("helm uninstall")
     assert batch.cgroup.read("cpu.idle") == "0"
-    assert guide.not_run() == []
+    assert guide.not_run() == undo.not_run() == []
     wait_until_gone(api)
 
 
