@@ -52,7 +52,16 @@ def test_every_link_leads_somewhere():
         for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
     ]
     assert [(path.name, link) for path, link in links if not (path.parent / link).exists()] == []
-    assert set(DOCS.glob("*.md")) <= {(p.parent / link).resolve() for p, link in links}
+
+
+def test_the_contents_list_every_page():
+    listed = set(re.findall(r"\]\(([^)#]+)", PAGES[DOCS / "README.md"]))
+    assert {path.name for path in DOCS.glob("*.md")} - listed == {"README.md"}
+
+
+def test_every_page_opens_with_a_sentence():
+    openings = {path.name: PAGES[path].split("\n\n")[1] for path in DOCS.glob("*.md")}
+    assert [name for name, text in openings.items() if text.startswith(("#", "|", "```"))] == []
 
 
 def test_every_command_shown_parses():
