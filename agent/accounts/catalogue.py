@@ -20,6 +20,10 @@ class Account:
     limit: int = 20
     """Of its series with names."""
 
+    @property
+    def metric(self) -> str:
+        return f"slackwater_{self.name}_total"
+
 
 ACCOUNTS = (
     ACCOUNTED := Account("accounted_seconds", "The time that these accounts cover."),

@@ -42,7 +42,9 @@ def idle_room(
     """By `cpu` or `memory`, and cause. A node whose Lease has expired lends nothing."""
     table, batch = cluster.table, cluster.settings.batch_resources
     free = np.maximum(np.array([table.free[batch.cpu], table.free[batch.memory]], np.float64), 0)
-    expired, held = np.logical_or(closed(cluster, batch.cpu, now), closed(cluster, batch.memory, now))
+    expired, held = np.logical_or(
+        closed(cluster, batch.cpu, now), closed(cluster, batch.memory, now)
+    )
     free[:, expired] = 0
     idle, charged = free.sum(axis=1), {cause: np.zeros(2) for cause in CAUSES}
     charged[HELD], free[:, held] = free[:, held].sum(axis=1), 0

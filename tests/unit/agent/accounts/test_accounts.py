@@ -30,7 +30,7 @@ def api(tmp_path):
 def scrape(agent):
     agent.engine.accounts.settle(agent.now_s)
     text = Metrics(agent.engine, Progress(0), "0").render().decode()
-    names = {f"slackwater_{each.name}_total": each for each in ACCOUNTS}
+    names = {each.metric: each for each in ACCOUNTS}
     return {
         (account.name, *(sample.labels[label] for label in account.labels)): sample.value
         for family in text_string_to_metric_families(text)
