@@ -72,11 +72,9 @@ def stand_in(root: Path, group: str, files: Mapping[str, str]) -> None:
             (path / file).write_text(text)
 
 
-def start_node_agent(
-    scratch: ScratchNode, name: str, config: dict[str, Any], kubeconfig: Path, *variables: str
-) -> subprocess.Popen[str]:
-    """Run the agent of the Node `name`, confined, until it is ready. `variables` are NAME=VALUE."""
-    directory, agent = scratch.directory, ConfinedAgent(scratch.directory)
+def configure_node_agent(scratch: ScratchNode, config: dict[str, Any]) -> None:
+    """`config` cannot lift the confinement."""
+    directory = scratch.directory
     confinement = {
         "cgroupRoot": str(scratch.agent_root),
         "sysRoot": str(directory),  # So that it finds no real resctrl or disk.
@@ -86,11 +84,20 @@ def start_node_agent(
         (directory / "devices").mkdir()
         (directory / "devices/system").symlink_to("/sys/devices/system")
     config = config | {"agent": config.get("agent", {}) | confinement}
-    (directory / "config.json").write_text(json.dumps(config))
+    (directory / "config.new").write_text(json.dumps(config))
+    (directory / "config.new").replace(directory / "config.json")
+
+
+def start_node_agent(
+    scratch: ScratchNode, name: str, config: dict[str, Any], kubeconfig: Path, *variables: str
+) -> subprocess.Popen[str]:
+    """Run the agent of the Node `name`, confined, until it is ready. `variables` are NAME=VALUE."""
+    directory, agent = scratch.directory, ConfinedAgent(scratch.directory)
+    configure_node_agent(scratch, config)
     command = ["env", *variables, sys.executable, "-P", "-m", "slackwater", "agent"]
     command += [f"--config={directory}/config.json", f"--state-dir={directory}/state"]
     command += [f"--kubeconfig={kubeconfig}", f"--node-name={name}", "--listen=127.0.0.1:0"]
-    with agent.log.open("w") as log:
+    with agent.log.open("a") as log:
         process = scratch.spawn("system", command, log)
     agent.wait_ready(process)
     return process

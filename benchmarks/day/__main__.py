@@ -38,10 +38,13 @@ def main() -> None:
         request=calibrate(day, cpus),
         step_cpu_s={kind: job.step_cpu_s(kind) for kind in job.KINDS},
         agent_config=harness.agent_settings(args),
+        audited=args.audit,
     )
     runs = [run_arm(arm, plan, args.out) for arm in args.arms]
     machine = harness.this_machine(cpus)
     text = report.markdown(plan, runs, machine)
+    if args.audit:
+        text += f"\n{(args.out / 'audit.md').read_text()}"
     print(text, end="")
     (args.out / "day.md").write_text(text)
     (args.out / "day.json").write_text(json.dumps(report.series(plan, runs, machine)))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from benchmarks.day.audit import Audit
 from benchmarks.day.backlog import Backlog, jobs
 from benchmarks.day.history import Day
 from benchmarks.day.kubelet import Ended, Kubelet
@@ -43,6 +44,7 @@ class Plan:
     request: Request
     step_cpu_s: Mapping[str, float]
     agent_config: dict[str, Any]
+    audited: bool = False
 
 
 def run_arm(arm: Arm, plan: Plan, out: Path) -> Run:
@@ -65,6 +67,8 @@ class _Arm:
     ) -> None:
         self._arm, self._plan, self._node, self._programs = arm, plan, node, programs
         self._cluster = programs.cluster
+        self._stack = stack
+        self._audit: Audit | None = None
         self._changed = threading.Event()
         self._kubelet = Kubelet(self._cluster, node, self._changed.set)
         self._nodes = Watch(self._cluster.admin, NODES, parse=_offer, on_change=lambda: None)
@@ -84,12 +88,20 @@ class _Arm:
             # Last, so that it takes the service for the node's use, and not the others' starts.
             self._programs.start_agent(self._plan.agent_config)
             self._programs.wait_for(lambda: self._offered() is not None, "the first offer")
+            if (plan := self._plan).audited:
+                self._audit = Audit(
+                    self._stack, self._programs, self._kubelet, plan.agent_config, plan.seconds
+                )
         _say(self._arm, f"measuring for {self._plan.seconds} s")
         samples, endings = self._live(group, service)
+        began_s = time.time() - samples[-1].at_s
         service.finish()
         latencies_s = service.latencies_s()
         self._programs.check()
-        return Run(self._arm, len(self._plan.cpus), samples, latencies_s, self._explain(endings))
+        run = Run(self._arm, len(self._plan.cpus), samples, latencies_s, self._explain(endings))
+        if self._audit:
+            self._audit.close(run, began_s)
+        return run
 
     def _start_service(self) -> tuple[str, Service]:
         plan = self._plan
@@ -117,6 +129,9 @@ class _Arm:
                 if at_s >= self._plan.seconds:
                     last = (Ending(n, at_s, cpu_s, True) for n, cpu_s, _ in self._kubelet.leaving())
                     return samples, [*endings, *last]
+                if self._audit:
+                    evictions = sum(each.evicted for each in endings)
+                    self._audit.upsets.step(at_s / self._plan.seconds, evictions)
                 # After a late sample one is skipped, so that no two are too close to compare.
                 due_s = math.floor(at_s + 1.5)
             self._changed.clear()

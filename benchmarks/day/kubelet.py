@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
 
-from benchmarks.day.manifests import IMAGE, NODE
+from benchmarks.day.manifests import IMAGE, NODE, SERVICE
 from benchmarks.day.memory import memory_controller
 from benchmarks.day.meter import used_us
 from benchmarks.lived_in import StoredPod
@@ -74,6 +74,16 @@ class Kubelet:
 
     def pod(self, name: str) -> StoredPod | None:
         return self._running[name].pod if name in self._running else None
+
+    def jobs(self) -> list[str]:
+        """Those that run and have not been deleted, the oldest first."""
+        pods = self._running.items()
+        return [name for name, each in pods if name != SERVICE and each.kill_at_s is None]
+
+    def stop_jobs(self) -> None:
+        """At the day's end. Their pods are left as they are."""
+        for name in self._running.keys() - {SERVICE}:
+            self._node.remove(self._running[name].pod.container_group)
 
     def sync(self) -> Iterator[Started | Ended]:
         """Ended pods go first, so that their room is free before anything else starts."""

@@ -17,7 +17,7 @@ IMAGE = "example.invalid/app:1"
 def service_pod(millicores: int) -> dict[str, Any]:
     """Its servers are started inside it, as by `kubectl exec`, since they talk over pipes."""
     resources = {"requests": {"cpu": f"{millicores}m", "memory": "256Mi"}}
-    return _pod(SERVICE, ["sleep", "infinity"], resources, nodeName=NODE)
+    return _pod(SERVICE, SERVICE, ["sleep", "infinity"], resources, nodeName=NODE)
 
 
 def job_pod(job: Job, *, borrows: bool) -> dict[str, Any]:
@@ -34,14 +34,22 @@ def job_pod(job: Job, *, borrows: bool) -> dict[str, Any]:
     arguments = map(str, (job.kind, job.steps, job.workers, job.pause_s))
     command = [*script(job_script.__file__), *arguments]
     scheduler = "slackwater" if borrows else "default-scheduler"
-    return _pod(job.name, command, resources, schedulerName=scheduler)
+    return _pod(
+        job.name,
+        f"{job.kind}{'-and-sleep' if job.pause_s else ''}",
+        command,
+        resources,
+        schedulerName=scheduler,
+    )
 
 
-def _pod(name: str, command: Sequence[str], resources: object, **spec: str) -> dict[str, Any]:
+def _pod(
+    name: str, app: str, command: Sequence[str], resources: object, **spec: str
+) -> dict[str, Any]:
     container = {"name": "main", "image": IMAGE, "command": command, "resources": resources}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name},
+        "metadata": {"name": name, "labels": {"app": app}},
         "spec": {"containers": [container], "restartPolicy": "Never", **spec},
     }

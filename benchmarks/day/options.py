@@ -14,6 +14,7 @@ from benchmarks.day.results import ARMS
 FEATURES = "preemption,guard,overSubscription,resources,eviction"
 MINUTES = (0.1, 100)  # The accounts' tokens last for two hours.
 BURST = (1, 16)
+AUDIT_MINUTES = 1.2  # Nine tenths of it must be long enough for a report.
 
 
 def parse(arguments: Sequence[str] | None = None) -> tuple[argparse.Namespace, history.Day]:
@@ -24,7 +25,9 @@ def parse(arguments: Sequence[str] | None = None) -> tuple[argparse.Namespace, h
             parser.error(f"--{name} must be from {least} to {most}")
     if args.trace is None and (args.job or args.day):
         parser.error("--job and --day need --trace")
-    args.arms = list(dict.fromkeys(args.arms))
+    if args.audit and args.minutes < AUDIT_MINUTES:
+        parser.error(f"--audit needs --minutes of {AUDIT_MINUTES} or more")
+    args.arms = ["slackwater"] if args.audit else list(dict.fromkeys(args.arms))
     try:
         load.parse(json.dumps(harness.agent_settings(args)), Path("--settings"))
         if args.trace is None:
@@ -45,5 +48,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--minutes", type=float, default=10, help="how long the day lasts in each arm (10)")
     add("--burst", type=float, default=4, help="a job's CPU limit over its request (4)")
     add("--arms", nargs="+", choices=ARMS, default=list(ARMS), help="in the order to run")
+    add(
+        "--audit",
+        action="store_true",
+        help="one arm, with restarts and evictions: is the report right?",
+    )
     add("--out", type=Path, default=Path("build/bench"), help="for the table, chart and logs")
     return parser

@@ -29,7 +29,7 @@ _LOSS_REMEDIES = {
     "disrupted": "Most went to preemption, drains and the kubelet: see the pods' events for which.",
 }
 _STATES = {
-    "ineffective": "does not hold some offline work back on {}. `slackwater status` there says why.",
+    "ineffective": "does not hold some offline work back on {}. See `slackwater status` there.",
     "unavailable": "is on, but cannot work on {}. `slackwater doctor` there gives the remedy.",
     "weak": "protects only in part on {}. Offline pods that are BestEffort yield the most.",
 }

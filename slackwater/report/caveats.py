@@ -34,9 +34,11 @@ def caveats(history: History) -> Iterator[str]:
             f"agent, on {some(history.restarts)}. The totals span each reset. A clean restart "
             "loses nothing; a crash loses the time from the last scrape to the next start."
         )
-    if older := history.agents.by("instance", node="").keys():
-        yield f"The agents at {some(older)} are too old to keep accounts, and are left out."
-    if dry := history.agents.by("node", dry_run="true").keys() - {""}:
+    nodes = history.accounts[catalogue.ACCOUNTED].by("node")
+    agents = history.agents.by_all("node", "instance")
+    if older := [node or instance for node, instance in agents if node not in nodes]:
+        yield f"The agents at {some(older)} keep no accounts, and are left out. Are they too old?"
+    if dry := history.agents.by("node", dry_run="true").keys() & nodes.keys():
         yield (
             f"The agents on {some(sorted(dry))} make a dry run. Their offline work is counted, "
             "though they neither lend to it nor hold it back."

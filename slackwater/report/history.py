@@ -121,7 +121,8 @@ class _Reader:
         for state, form in _STATES.items():
             metric, _, test = form.partition("{}")
             query = (
-                f"count by (node, feature, support) ((last_over_time({of(metric)}[{lately}s]){test})"
+                "count by (node, feature, support) "
+                f"((last_over_time({of(metric)}[{lately}s]){test})"
                 f" * on (job, instance) group_left (node) topk by (job, instance) (1, {info}))"
             )
             self._history.states[state].add(self._server.at(query, end_s))

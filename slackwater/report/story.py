@@ -167,8 +167,8 @@ def _waits(summary: Summary) -> Iterator[str | Table]:
         yield "No service is on record as having waited 1% of the time in any ten seconds."
         return
     yield (
-        "These services waited the most, in spells of 1% of the time or more. The job beside one is "
-        "the one that used the most CPU on its node just then, which makes it a suspect and no more."
+        "These services waited the most, in spells of 1% of the time or more. The job beside one "
+        "is the one that used the most CPU on its node just then: a suspect, and no more."
     )
     yield Table(
         ("Service", "Waited", "Share of its spells", "Mostly for", "Mostly on", "Beside"),

@@ -62,6 +62,44 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The agent at {{ $labels.instance }} evicts often; the node may lend too much."
+      - alert: SlackwaterServiceWaits
+        expr: >-
+          sum by (node, workload_namespace, workload)
+          (rate(slackwater_service_wait_beside_seconds_total{offline_workload!=""}[10m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.workload_namespace }}/{{ $labels.workload }} waits over a tenth of the time beside batch work on {{ $labels.node }}."
+      - alert: SlackwaterLosesWork
+        # Less than a core-hour is not worth anyone's time.
+        expr: >-
+          sum by (workload_namespace) (increase(slackwater_offline_lost_cpu_seconds_total[6h])) > 3600
+          > 0.1 * sum by (workload_namespace) (increase(slackwater_offline_cpu_seconds_total[6h]))
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Evictions and kills throw away over a tenth of the batch work of {{ $labels.workload_namespace }}: see `slackwater report`."
+      - alert: SlackwaterBatchOutOfMemory
+        expr: sum by (workload_namespace) (increase(slackwater_offline_losses_total{cause="oom_killed"}[30m])) > 5
+        labels: {severity: info}
+        annotations:
+          summary: "Batch work of {{ $labels.workload_namespace }} is often killed for lack of memory: see its OomKilled events."
+      - alert: SlackwaterLentRoomIdle
+        expr: >-
+          sum(slackwater_scheduler_idle_lent{resource="cpu",cause!="no_demand"}) / 1000
+          > 0.5 * sum(rate(slackwater_lent_cpu_seconds_total[10m]))
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Over half of the CPU on offer is idle, and not for lack of batch pods: see `slackwater get jobs`."
+      - alert: SlackwaterQueueStalled
+        expr: >-
+          sum by (queue) (slackwater_scheduler_waiting_demand{resource="cpu"}) > 0
+          unless on (queue) increase(slackwater_scheduler_wait_seconds_count[10m]) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Pods wait in the queue {{ $labels.queue }}, and none has been placed for an hour: see `slackwater get jobs`."
       - alert: SlackwaterPodsNotAdopted
         expr: slackwater_scheduler_unadopted_pods > 0
         for: 15m
