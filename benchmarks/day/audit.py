@@ -81,7 +81,7 @@ class Audit:
             (
                 "CPU seconds, in the middle nine tenths of the day",
                 float(last_us - first_us) / 1e6,
-                _used_s(self._report(*edges)),
+                _used_s(self._report(edges[0], edges[1])),
             ),
             *self._losses(run, whole["losses"]),
         ]
