@@ -4,7 +4,7 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 # Without cached bytecode, every start of the agent in a test compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install dev demo test test-kernel test-cluster test-ray test-mpi soak lint lock docs clean
+.PHONY: install dev demo test test-kernel test-cluster test-prometheus test-ray test-mpi soak lint lock docs clean
 
 install: .venv/.installed
 dev: .venv/.dev
@@ -21,6 +21,10 @@ test-kernel: dev
 
 test-cluster: dev
 	$(BIN)/pytest -q tests/cluster $(ARGS)
+
+# A real Prometheus and a real browser, both Debian's.
+test-prometheus: dev
+	$(BIN)/pytest -q tests/prometheus $(ARGS)
 
 # SEEDS runs on each fake kernel. CI takes a few; the default takes some minutes.
 SEEDS ?= 40

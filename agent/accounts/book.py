@@ -9,6 +9,7 @@ from agent.accounts.catalogue import ACCOUNTS, KINDS, OTHER, Account
 # A series that has stood still for the first may give up its place. After the second it goes.
 YIELDS_S, LAPSES_S = 600, 86_400
 FRESH_S = 600  # What has gone unscraped for longer must not pass for the rise of one interval.
+ZEROS = 2  # Prometheus often runs as a pair, and each must see one.
 
 Labels = tuple[str, ...]
 Rates = Mapping[tuple[Account, Labels], float]
@@ -19,7 +20,8 @@ class _Series:
     born_s: float
     total: float = 0.0
     grew_s: float = 0.0
-    shown: float | None = None
+    shown: float = 0.0
+    scrapes: int = 0
 
 
 class Entry(NamedTuple):
@@ -60,13 +62,14 @@ class Book:
             series.grew_s = self._now_s
 
     def show(self, account: Account) -> dict[Labels, float]:
-        """For a scrape. A new series shows 0 once, or Prometheus would miss its first rise."""
+        """For a scrape. A new series shows 0 at first, or Prometheus would miss its first rise."""
         all_series, old_s = self._series[account], self._now_s - LAPSES_S
         for labels in [each for each in _named(all_series) if all_series[each].grew_s < old_s]:
             del all_series[labels]
         shown, self._shown_s = dict[Labels, float](), self._now_s
         for labels, series in all_series.items():
-            is_new = series.shown is None and self._now_s - series.born_s <= FRESH_S
+            series.scrapes += 1
+            is_new = series.scrapes <= ZEROS and self._now_s - series.born_s <= FRESH_S
             shown[labels] = series.shown = 0.0 if is_new else series.total
         return shown
 
@@ -76,7 +79,7 @@ class Book:
             return
         for account, all_series in self._series.items():
             for labels, series in all_series.items():
-                if amount := series.total - (series.shown or 0):
+                if amount := series.total - series.shown:
                     yield Entry(account.name, labels, amount)
 
     def _open(self, account: Account, labels: Labels) -> _Series:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from agent.accounts.book import ZEROS
 from benchmarks.day import dashboard
 from benchmarks.day.kubelet import Kubelet
 from benchmarks.day.manifests import NODE
@@ -106,12 +107,12 @@ class Audit:
         draft.replace(self._targets)
 
     def _scraped_since(self, time_s: float) -> None:
-        """Twice, since a new series shows 0 at first."""
+        """Several times, since a new series shows 0 at first."""
 
         def is_so() -> bool:
             time.sleep(0.2)
             found = self._client.at("slackwater_accounted_seconds_total[5m]", time.time())
-            return any(sum(at_s > time_s for at_s, _ in each.samples) > 1 for each in found)
+            return any(sum(at_s > time_s for at_s, _ in each.samples) > ZEROS for each in found)
 
         self._programs.wait_for(is_so, "Prometheus to scrape the agent")
 

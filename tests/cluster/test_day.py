@@ -158,6 +158,26 @@ def test_jobs_finish_in_both_arms_and_a_deleted_one_is_lost(tmp_path, roots):
     assert "leading" in (day.out / "day-scheduler.log").read_text()
 
 
+def test_the_report_of_a_scraped_day_agrees_with_the_kernel(tmp_path, roots):
+    with proc_of_a_quiet_machine(tmp_path, roots[-1]) as proc:
+        settings = {"agent": {"procRoot": str(proc)}, "overSubscription": {"interval": 1}}
+        settings["eviction"] = {"cooldown": 1}
+        options = ("--audit", "--minutes=1.2", f"--settings={json.dumps(settings)}")
+        with Day(tmp_path, roots, *options) as day:
+            day.next_arm()
+            _, err = day.process.communicate()
+
+    assert day.process.returncode == 0, err
+    assert not day.leftovers()
+    audit = json.loads((day.out / "audit.json").read_text())
+    del audit["figures"]["CPU seconds, in the middle nine tenths of the day"]
+    for name, figure in audit["figures"].items():
+        assert figure["report"] == pytest.approx(figure["run"], rel=0.02, abs=0.2), name
+    assert sum(each["count"] for each in audit["report"]["losses"].values()) > 0
+    assert any("restart" in each for each in audit["report"]["warnings"])
+    assert audit["emptyPanels"] == []
+
+
 @pytest.mark.parametrize("who, said", [("etcd", "etcd died"), (None, "benchmark stopped")])
 def test_a_day_that_is_cut_short_gives_no_figures_and_leaves_nothing(tmp_path, roots, who, said):
     with Day(tmp_path, roots, "--arms=alone") as day:

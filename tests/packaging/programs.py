@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 UV = shutil.which("uv") or Path(__file__).parents[2] / ".tools/bin/uv"
-DEBIAN_PACKAGES = {"readelf": "binutils", "rpmbuild": "rpm", "zsh": "zsh"}
+DEBIAN_PACKAGES = {"chromium": "chromium", "readelf": "binutils", "rpmbuild": "rpm", "zsh": "zsh"}
 
 
 def run(*command, **options):

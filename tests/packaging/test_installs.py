@@ -10,6 +10,8 @@ import tomllib
 import pytest
 
 from tests.packaging.programs import UV, need, run
+from tests.support.fleet import HOUR_S, UNTIL, Life, joined
+from tests.support.prometheus import Server, backfill
 
 
 def install_tool(source, clone, home):
@@ -74,6 +76,26 @@ def test_one_pass_marks_offline_work(slackwater, tmp_path):
     run(*slackwater, "agent", *flags, cwd=tmp_path)
     assert (tmp_path / "cgroup/batch/cpu.idle").read_text().strip() == "1"
     assert (tmp_path / "cgroup/web/cpu.idle").read_text().strip() == "0"
+
+
+@pytest.fixture(scope="module")
+def prometheus(tmp_path_factory):
+    home = tmp_path_factory.mktemp("prometheus")
+    backfill(home, joined([Life("c", "a", HOUR_S)]))
+    with Server(home) as server:
+        yield server.url
+
+
+def test_report_writes_its_page(slackwater, prometheus, tmp_path):
+    run(*slackwater, "report", f"--prometheus={prometheus}", "--since=1h", UNTIL, cwd=tmp_path)
+    page = (tmp_path / "slackwater-report.html").read_text()
+    assert "raised CPU utilisation from 25% to 62%" in page
+    assert "@media print" in page
+
+
+def test_adopt_converts_a_job(slackwater, clone, tmp_path):
+    output = run(*slackwater, "adopt", clone / "examples/report.yaml", cwd=tmp_path)
+    assert "kubernetes.io/batch-cpu" in output
 
 
 @pytest.mark.parametrize("install", ["from_git", "from_rpm"])

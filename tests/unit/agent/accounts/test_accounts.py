@@ -41,7 +41,7 @@ def scrape(agent):
 
 def totals(agent):
     assert agent.engine.accounts.error is None
-    scrape(agent)
+    scrape(agent), scrape(agent)
     return scrape(agent)
 
 
@@ -269,7 +269,7 @@ def test_a_restart_loses_nothing_and_counts_nothing_twice(api, monkeypatch):
     agent.run(10)
     agent = restarted(api, agent, monkeypatch, 30, lambda: api.remove("ends"))
     agent.run(20)
-    assert set(scrape(agent).values()) == {0}
+    assert {*scrape(agent).values(), *scrape(agent).values()} == {0}
     scraped.update(scrape(agent))
     assert named(scraped, USED) == {("default",): 120, ("etl",): 50}
     assert scraped[("accounted_seconds",)] == 120
