@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from policies.api.actions import Lent
 from policies.lending import formulas
@@ -12,7 +12,7 @@ from policies.lending.settings import OverSubscription
 
 POLICIES = ("forecast", "ratio", "threshold")
 WARM_UP_S, HORIZON_S = DAY_SLOTS * SLOT_S, HORIZON_SLOTS * SLOT_S
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 
 
 class Score(NamedTuple):
@@ -33,6 +33,20 @@ class Score(NamedTuple):
 
 def combined(scores: Iterable[Score]) -> Score:
     return Score(*map(sum, zip(*scores, strict=True)))
+
+
+def policy_figures(scores: Mapping[str, Score]) -> dict[str, Any]:
+    """As `--json` gives them."""
+    return {
+        "scoredSteps": scores["oracle"].steps if scores else 0,
+        "policies": {
+            name: {
+                "meanOfferPercent": round(score.mean_offer_percent, 2),
+                "overrunPercent": round(score.overrun_percent, 2),
+            }
+            for name, score in scores.items()
+        },
+    }
 
 
 class Replay(NamedTuple):
@@ -63,7 +77,7 @@ def replay(
             offer = 0.0
             if percent is not None:
                 offer = formulas.offer_percent(past, variant, ceiling=ceiling, top_percent=top)
-            offers[name].append(math.floor(offer * 100 + _ROUNDING) / 100)
+            offers[name].append(math.floor(offer * 100 + ROUNDING) / 100)
     peaks = _peaks_ahead(times_s, used)
     oracle = [max(ceiling - peaks.get(row, ceiling), 0.0) for row in range(len(used))]
     scores = {
@@ -94,6 +108,6 @@ def _peaks_ahead(times_s: Sequence[float], used: Sequence[float | None]) -> dict
 def _score(offers: Sequence[float], peaks: Mapping[int, float], ceiling: int) -> Score:
     """Online work that passes the ceiling while nothing is lent is no overrun."""
     overruns = sum(
-        offers[row] > 0 and offers[row] + peak > ceiling + _ROUNDING for row, peak in peaks.items()
+        offers[row] > 0 and offers[row] + peak > ceiling + ROUNDING for row, peak in peaks.items()
     )
     return Score(len(peaks), sum(offers[row] for row in peaks), overruns)

@@ -1,32 +1,34 @@
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from agent.config.load import load
 from basics.errors import InputError
 from policies.api.actions import Lent
 from policies.lending.formulas import bounds
 from slackwater import render
-from slackwater.backtest.replay import Replay, replay
+from slackwater.backtest.replay import Replay, policy_figures, replay
 from slackwater.backtest.usage import HEADER, Usage, read_usage
 from slackwater.outputs import check_plot, writing
+from slackwater.prometheus.flags import add_prometheus_flags
 
 
 def run(args: Namespace) -> int:
+    _check_form(args)
     _check_outputs(args)
     loaded = load(args.config)
     settings = loaded.config.over_subscription
     features = {f.name: loaded.config.section(f.section) for f in loaded.features}
+    limits = {each: bounds(each, settings.ceiling, features, {}) for each in get_args(Lent)}
+    if args.prometheus is not None:
+        from slackwater.backtest.command import backtest_fleet  # A file needs no numpy or urllib3.
+
+        backtest_fleet(args, settings, limits)
+        return 0
     usage = read_usage(args.file, args.date_order, args.unit)
     replays = {
-        resource: replay(
-            usage.times_s,
-            used,
-            resource,
-            settings,
-            *bounds(resource, settings.ceiling, features, {}),
-        )
+        resource: replay(usage.times_s, used, resource, settings, *limits[resource])
         for resource, used in usage.percents.items()
     }
     if args.out:
@@ -40,6 +42,20 @@ def run(args: Namespace) -> int:
     report = _report(usage, replays, settings.policy)
     render.show_report(report, _lines(report), as_json=args.json)
     return 0
+
+
+def _check_form(args: Namespace) -> None:
+    if (args.file is None) == (args.prometheus is None):
+        raise InputError(f"give USAGE.csv or --prometheus URL{', not both' if args.file else ''}")
+    if args.file:
+        flags = ArgumentParser()
+        add_prometheus_flags(flags, since=args.default_since, required=False)
+        foreign, form = vars(flags.parse_args([])), "--prometheus"
+    else:
+        foreign, form = dict.fromkeys(("plot", "date_order", "unit")), "a usage file"
+    for name, default in foreign.items():
+        if getattr(args, name) != default:
+            raise InputError(f"--{name.replace('_', '-')} goes only with {form}")
 
 
 def _check_outputs(args: Namespace) -> None:
@@ -74,17 +90,7 @@ def _report(usage: Usage, replays: Mapping[Lent, Replay], policy: str) -> dict[s
         "days": round((usage.times_s[-1] - usage.times_s[0]) / 86_400, 2),
         "policy": policy,
         "resources": {
-            resource: {
-                "ceilingPercent": result.ceiling,
-                "scoredSteps": result.scores["oracle"].steps if result.scores else 0,
-                "policies": {
-                    name: {
-                        "meanOfferPercent": round(score.mean_offer_percent, 2),
-                        "overrunPercent": round(score.overrun_percent, 2),
-                    }
-                    for name, score in result.scores.items()
-                },
-            }
+            resource: {"ceilingPercent": result.ceiling, **policy_figures(result.scores)}
             for resource, result in replays.items()
         },
         "warnings": list(_warnings(usage)),
