@@ -1,7 +1,9 @@
 """`slackwater backtest --prometheus`."""
 
+import gc
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from basics.errors import InputError, RunError
@@ -30,7 +32,8 @@ def backtest_fleet(
         raise InputError(
             f"--since {args.since}: a backtest needs at least 2h, and is best with 10d"
         )
-    fleet = replay_fleet(connect(args), selector, period, Lending(settings, bounds))
+    with _rare_collections():
+        fleet = replay_fleet(connect(args), selector, period, Lending(settings, bounds))
     prices = Prices({"cpu": args.cpu_price, "memory": args.memory_price}, args.currency)
     summary = summarise(fleet, prices)
     render.show_report(summary, lines(summary), as_json=args.json)
@@ -40,3 +43,14 @@ def backtest_fleet(
             render.show(["", f"The page is in {out}."])
     if fleet.failure:
         raise RunError(f"the result is partial: {fleet.failure}")
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """An answer is many small lists with no cycle. Looking for one costs more than parsing it."""
+    usual = gc.get_threshold()
+    gc.set_threshold(2_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

@@ -28,7 +28,7 @@ from slackwater.prometheus.promql import Selector
 UNITS: dict[Lent, int] = {"cpu": 1, "memory": 1 << 30}
 """Amounts are in cores and GiB."""
 SLOT_H = SLOT_S / 3600
-_QUERIES_AT_ONCE = 2  # The server works on one while we work on the other, and is not swamped.
+_QUERIES_AT_ONCE = 3  # The server stays busy while we work, and has 17 of its 20 slots left.
 
 
 class Lending(NamedTuple):

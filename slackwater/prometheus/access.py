@@ -18,6 +18,8 @@ from slackwater.prometheus.client import Prometheus
 
 SHORTEST_S, LONGEST_S = 60, 400 * 86_400
 _SECRET_BYTES = 64 << 10
+_WEEKS = re.compile(r"^(\d{1,3})w")
+_LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
 _HEADER = re.compile(r"([\w-]+)\s*[:=]\s*([ -~]+)", re.ASCII)
 
 
@@ -34,7 +36,11 @@ class Period(NamedTuple):
 
 def period_of(args: Namespace) -> Period:
     try:
-        seconds = round(parse_duration(args.since or args.default_since))
+        # Prometheus's users write weeks too.
+        spelled = _WEEKS.sub(
+            lambda weeks: f"{7 * int(weeks[1])}d", args.since or args.default_since
+        )
+        seconds = round(parse_duration(spelled))
     except ValueError as error:
         raise InputError(f"--since: {error}") from error
     if not SHORTEST_S <= seconds <= LONGEST_S:
@@ -58,11 +64,14 @@ def connect(args: Namespace) -> Prometheus:
     try:
         url = urlsplit(text if "://" in text else f"http://{text}")
         usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        usable = usable and "@" not in url.path + url.query + url.fragment  # A password with a /.
     except ValueError:
         usable = False
     if not usable:  # It is not shown, since it may hold a password.
         raise InputError("--prometheus: not a URL such as http://localhost:9090")
     headers = _headers(args, unquote(url.username or ""), unquote(url.password or ""))
+    if not _LOOPBACK.fullmatch(url.hostname or ""):  # It adds a third to the server's work.
+        headers.setdefault("accept-encoding", "gzip")
     # What a browser's address bar or another tool's config adds to the server's own URL.
     path = re.sub(r"/(graph|query|api/v1(/query(_range)?)?)?/?$", "", url.path)
     return Prometheus(f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}", headers, _tls(args))
@@ -75,12 +84,14 @@ def _headers(args: Namespace, url_user: str, url_password: str) -> dict[str, str
     if args.password_file and not user:
         raise InputError("--password-file needs --user")
     if args.token_file:
-        token = _secret(args.token_file).strip()
+        token = _secret(args.token_file).strip().removeprefix("Bearer ")
         if not re.fullmatch(r"[!-~]+", token):
             raise InputError(f"{args.token_file}: it must hold one token, and nothing else")
         headers["authorization"] = f"Bearer {token}"
     elif user:
         password = _secret(args.password_file) if args.password_file else url_password
+        if "\n" in password and args.password_file:
+            raise InputError(f"{args.password_file}: it must hold the password alone, on one line")
         both = f"{user}:{password}"
         headers |= urllib3.make_headers(basic_auth=both, basic_auth_encoding="utf-8")
     for given in args.header:

@@ -50,7 +50,7 @@ class Prometheus:
         """The server's own, each once. Thanos tells so of a store that did not answer."""
         verify = tls.verify_mode != ssl.CERT_NONE
         self._pool = urllib3.PoolManager(
-            headers={"Accept-Encoding": "gzip", **headers},
+            headers=headers,
             ssl_context=tls,
             cert_reqs=tls.verify_mode,
             assert_hostname=None if verify else False,
@@ -64,22 +64,28 @@ class Prometheus:
     def over(self, query: str, start_s: float, end_s: float, step_s: float) -> list[Series]:
         """At `start_s` and each step up to `end_s`, in as many pages as the server needs."""
         points = math.floor((end_s - start_s) / step_s + 1e-6) + 1
-        if points <= MAX_POINTS:
+        found: dict[frozenset[tuple[str, str]], Series] = {}
+        done, page = 0, MAX_POINTS
+        while done < points:
+            page = min(page, points - done)
             try:
-                return self._ask(
+                answer = self._ask(
                     "query_range",
                     query=query,
-                    start=f"{start_s:.3f}",
-                    end=f"{end_s:.3f}",
+                    start=f"{start_s + done * step_s:.3f}",
+                    end=f"{start_s + (done + page - 1) * step_s:.3f}",
                     step=f"{step_s:.3f}",
                 )
             except TooMuch:
-                if points == 1:
+                if page == 1:
                     raise
-        middle_s = start_s + points // 2 * step_s
-        found = {each.key: each for each in self.over(query, start_s, middle_s - step_s, step_s)}
-        for later in self.over(query, middle_s, end_s, step_s):
-            found.setdefault(later.key, Series(later.labels, [])).samples.extend(later.samples)
+                page = (page + 1) // 2  # For the later pages too, since a refusal is costly.
+                continue
+            for labels, samples in answer:
+                found.setdefault(frozenset(labels.items()), Series(labels, [])).samples.extend(
+                    samples
+                )
+            done += page
         return list(found.values())
 
     def _ask(self, route: str, **fields: str) -> list[Series]:
@@ -96,7 +102,9 @@ class Prometheus:
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", None) or error
             remedy = "; see --ca-file" if "CERTIFICATE_VERIFY_FAILED" in str(cause) else ""
-            raise RunError(f"{self.url} does not answer: {cause}{remedy}") from error
+            raise RunError(
+                f"{self.url} does not answer: {printable(str(cause))}{remedy}"
+            ) from error
         try:
             body = json.loads(reply.data)
             if reply.status != 200 or body["status"] != "success":
@@ -117,6 +125,8 @@ class Prometheus:
             return TooMuch(f"{start}: {said}; a narrower --selector asks for less")
         if said:
             return RunError(f"{start}: {said}; the query was {printable(query[:300])}")
+        if reply.status == 200 and reply.data.startswith(b'{"status"') and reply.data[-1:] != b"}":
+            return RunError(f"{start}, but the answer is cut off")
         if reply.status in (200, 404, 405):
             return InputError(f"{start}, but not as Prometheus's query API does; check the URL")
         return RunError(f"{start}: {printable(reply.data[:200].decode(errors='replace').strip())}")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import track
 
 Item = TypeVar("Item")
@@ -15,7 +16,7 @@ LINE_S = 5
 def with_progress(items: Sequence[Item], what: str) -> Iterator[Item]:
     """A bar on a terminal. A log gets a line now and then."""
     if sys.stderr.isatty():
-        yield from track(items, what, console=Console(stderr=True), transient=True)
+        yield from track(items, escape(what), console=Console(stderr=True), transient=True)
         return
     said_s = time.monotonic()
     for done, item in enumerate(items):

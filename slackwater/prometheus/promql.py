@@ -10,13 +10,15 @@ from basics.errors import InputError
 # A value may lack its quotes, since a shell takes them away.
 _MATCHER = re.compile(
     r"""\s*([A-Za-z_]\w*)\s*(=~|!~|!=|=)\s*"""
-    r"""(?:("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')\s*|([^,"'{}]*))(?:,|$)""",
+    r"""(?:("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')\s*|([^,"'{}=\u2018-\u201f]*))(?:,|$)""",
     re.ASCII,
 )
+_NOT_UTF8 = re.compile(r"[\ud800-\udfff]")
 
 
 def quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    """PromQL has no surrogate pairs, and takes a bare replacement character for bad UTF-8."""
+    return json.dumps(text, ensure_ascii=False).replace("\ufffd", r"\ufffd")
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Selector:
         if rest.startswith("{") and rest.endswith("}"):
             rest = rest[1:-1].strip()
         while rest:
-            if not (found := _MATCHER.match(rest)):
+            if not (found := _MATCHER.match(rest)) or _NOT_UTF8.search(rest):
                 example = 'cluster="east",pool=~"a|b"'
                 raise InputError(f"--selector: {rest[:80]!r} is not a matcher, as in {example}")
             matchers.append(f"{found[1]}{found[2]}{found[3] or quoted(found[4].strip())}")
