@@ -84,14 +84,12 @@ def _headers(args: Namespace, url_user: str, url_password: str) -> dict[str, str
     if args.password_file and not user:
         raise InputError("--password-file needs --user")
     if args.token_file:
-        token = _secret(args.token_file).strip().removeprefix("Bearer ")
+        token = _secret(args.token_file, "token").strip().removeprefix("Bearer ")
         if not re.fullmatch(r"[!-~]+", token):
             raise InputError(f"{args.token_file}: it must hold one token, and nothing else")
         headers["authorization"] = f"Bearer {token}"
     elif user:
-        password = _secret(args.password_file) if args.password_file else url_password
-        if "\n" in password and args.password_file:
-            raise InputError(f"{args.password_file}: it must hold the password alone, on one line")
+        password = _secret(args.password_file, "password") if args.password_file else url_password
         both = f"{user}:{password}"
         headers |= urllib3.make_headers(basic_auth=both, basic_auth_encoding="utf-8")
     for given in args.header:
@@ -101,8 +99,12 @@ def _headers(args: Namespace, url_user: str, url_password: str) -> dict[str, str
     return headers
 
 
-def _secret(path: Path) -> str:
-    return read_text(path, limit_bytes=_SECRET_BYTES).strip("\n")
+def _secret(path: Path, what: str) -> str:
+    """Spaces at its ends are kept, since a password may have them."""
+    lines = [x for x in read_text(path, limit_bytes=_SECRET_BYTES).split("\n") if x.strip()]
+    if len(lines) != 1:
+        raise InputError(f"{path}: it must hold one {what}, on one line")
+    return lines[0]
 
 
 def _tls(args: Namespace) -> ssl.SSLContext:

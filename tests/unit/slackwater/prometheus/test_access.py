@@ -51,6 +51,7 @@ def test_a_bad_url_is_refused_and_not_shown(url):
         ("--key-file={}", "needs --cert-file"),
         ("--token-file={}", "one token"),
         ("--user=ann --password-file={}", "one line"),
+        ("--user=ann --password-file=/dev/null", "one password"),
         ("--token-file={}.gone", "cannot read it"),
         ("--ca-file={}", "--ca-file .* not in PEM"),
         ("--cert-file={}.gone", "--cert-file .* No such file"),

@@ -62,7 +62,7 @@ def test_a_token_and_headers_are_sent(mock, tmp_path, text, encoding):
 
 
 def test_a_password_keeps_its_spaces_and_letters(mock, tmp_path):
-    (tmp_path / "password").write_bytes("pä:ss/ \r\n".encode())
+    (tmp_path / "password").write_bytes("pä:ss/ \r\n  \r\n".encode())
     client(mock, "--user=ann", f"--password-file={tmp_path}/password").at("up", 5)
     client(mock, user="ann:p%C3%A4:ss%2F%20@").at("up", 5)
     wanted = f"Basic {base64.b64encode('ann:pä:ss/ '.encode()).decode()}"
