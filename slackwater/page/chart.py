@@ -67,7 +67,8 @@ def _steps(heights: Heights, run: Sequence[int], *, backwards: bool = False) -> 
 
 
 def _ticks(times_s: Sequence[float]) -> Iterator[str]:
-    first_s, span_s = times_s[0], times_s[-1] - times_s[0]
-    form = "%d %b" if span_s >= _TICKS * 86_400 else "%H:%M"
+    step_s = (times_s[-1] - times_s[0]) / max(len(times_s) - 1, 1)
+    first_s, span_s = times_s[0] - step_s, step_s * len(times_s)
+    form = "%d %b" if span_s >= _TICKS * 86_400 else "%a %Hh" if span_s > 86_400 else "%H:%M"
     for tick in range(_TICKS + 1):
         yield datetime.fromtimestamp(first_s + span_s * tick / _TICKS, UTC).strftime(form)

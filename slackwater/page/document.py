@@ -67,11 +67,17 @@ def _block(block: Block) -> Iterator[Element]:
         case str() if block:
             yield element("p", block)
         case Items(texts) if texts:
-            yield element("ul", *(element("li", text) for text in texts))
+            yield element("ul", *map(_item, texts))
         case Chart():
             yield chart(block)
         case Table(_, rows) if rows:
             yield _table(block)
+
+
+def _item(text: str) -> Element:
+    """Words between backticks are a command."""
+    parts = enumerate(text.split("`"))
+    return element("li", *(element("code" if n % 2 else "span", part) for n, part in parts))
 
 
 def _table(part: Table) -> Element:

@@ -1,4 +1,4 @@
-"""What a page is made of. Every string is plain text."""
+"""What a page is made of. Every string is plain text, but for `commands` in a list."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -31,7 +31,7 @@ class Layer(NamedTuple):
 class Chart(NamedTuple):
     title: str
     times_s: Sequence[float]
-    """Evenly spaced."""
+    """The ends of even steps."""
     layers: Sequence[Layer]
 
 
