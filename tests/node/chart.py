@@ -42,12 +42,23 @@ def agent_process(api):
     return next(each for each in processes if "agent" in each.cmdline())
 
 
-def agent_status(api):
+def _from_agent(api, path, start):
     """On a full, emulated CPU a pass can last so long that the agent answers 503."""
-    fetch = ["busybox", "wget", "-qO-", "http://127.0.0.1:3300/status"]
+    fetch = ["busybox", "wget", "-qO-", f"http://127.0.0.1:3300{path}"]
 
     def answer():
         text = sh("nsenter", "-t", agent_process(api).pid, "-n", *fetch, check=False)
-        return text.startswith("{") and text
+        return text.startswith(start) and text
 
-    return json.loads(wait_for(answer, "the agent's status", every_s=1))
+    return wait_for(answer, f"the agent's {path}", every_s=1)
+
+
+def agent_status(api):
+    return json.loads(_from_agent(api, "/status", "{"))
+
+
+def agent_total(api, metric, label=""):
+    """The sum of the series that have this label, such as cause="evicted"."""
+    lines = _from_agent(api, "/metrics", "#").splitlines()
+    mine = (line for line in lines if line.startswith(f"slackwater_{metric}{{") and label in line)
+    return sum(float(line.rpartition(" ")[2]) for line in mine)

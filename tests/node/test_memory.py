@@ -15,7 +15,7 @@ from tests.node.chart import (
     IMAGE,
     agent_pod,
     agent_process,
-    agent_status,
+    agent_status, agent_total,
     install_chart,
     uninstall_chart,
 )
@@ -247,6 +247,14 @@ def test_at_five_percent_a_second_the_agent_acts_first_and_takes_one_pod(
         assert result.job_failures == ["PodFailurePolicy"]
     last = agent_status(api)["recentEvictions"][-1]
     assert last["reason"].endswith("it was killed at once"), json.dumps(last)
+
+    def is_booked():
+        evicted = agent_total(api, "evictions_total", 'outcome="evicted"')
+        return agent_total(api, "offline_losses_total", 'cause="evicted"') == evicted
+
+    wait_for(is_booked, "the accounts to have every eviction", every_s=1)
+    lost_s = agent_total(api, "offline_lost_cpu_seconds_total", 'cause="evicted"')
+    assert 0 < lost_s < agent_total(api, "offline_cpu_seconds_total")
 
 
 def cache_mib(pod):
