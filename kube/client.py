@@ -33,12 +33,12 @@ _RELOAD_WAIT_S = 0.5  # For credentials that are merely old.
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "slackwater"}
 
 
-def connect(kubeconfig: Path | None) -> "Client":
+def connect(kubeconfig: Path | None, context: str | None = None) -> "Client":
     """Load credentials, raising InputError if they are missing or bad. Sends nothing yet.
 
     Without a path: the pod's service account, or else $KUBECONFIG, or else ~/.kube/config.
     """
-    return Client(find_credentials(kubeconfig))
+    return Client(find_credentials(kubeconfig, context))
 
 
 class Client:
@@ -55,7 +55,7 @@ class Client:
         self._reloading: threading.Thread | None = None
         self._reload_error = ""
         self._pool = Pool(self._credentials)
-        self.server = self._credentials.server
+        self.server, self.namespace = self._credentials.server, self._credentials.namespace
 
     def request(
         self,

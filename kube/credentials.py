@@ -34,6 +34,7 @@ class Credentials:
     verify: bool = True
     proxy: str = field(default="", repr=False)
     from_plugin: bool = False
+    namespace: str = ""  # That of the kubeconfig's context, if it has one.
 
 
 class Resolved(NamedTuple):
@@ -44,21 +45,28 @@ class Resolved(NamedTuple):
     files: dict[str, str]
 
 
-def find_credentials(kubeconfig: Path | None) -> Callable[[], Credentials]:
-    """Return a function that reads the credentials afresh on each call."""
+def find_credentials(
+    kubeconfig: Path | None, context: str | None = None
+) -> Callable[[], Credentials]:
+    """Return a function that reads the credentials afresh on each call.
+
+    With a `context`, a kubeconfig goes before the pod's own account. "" is the current one.
+    """
     if kubeconfig is not None:
-        return _Kubeconfig([kubeconfig]).load
-    if os.environ.get("KUBERNETES_SERVICE_HOST"):
-        return _in_cluster
+        return _Kubeconfig([kubeconfig], context or "").load
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
     paths = listed or [Path(os.path.expanduser("~/.kube/config"))]
     present = [path for path in paths if os.path.exists(path)]
+    in_pod = bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+    if in_pod and (context is None or not (context or present)):
+        return _in_cluster
     if not present:
+        why = f"the context {context!r} needs a kubeconfig" if context else "this is not a pod"
         raise InputError(
-            f"no Kubernetes credentials: this is not a pod, and {' and '.join(map(str, paths))} "
+            f"no Kubernetes credentials: {why}, and {' and '.join(map(str, paths))} "
             "cannot be found; pass --kubeconfig FILE"
         )
-    return _Kubeconfig(present).load
+    return _Kubeconfig(present, context or "").load
 
 
 def _in_cluster() -> Credentials:
@@ -88,29 +96,29 @@ def read_secret(path: Path) -> str:
 class _Kubeconfig:
     """Resolving takes a process, so it is repeated only after an edit, or to run a plugin."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], context: str) -> None:
         self._paths = paths
         self._source = os.pathsep.join(map(str, paths))
-        self._last: tuple[dict[str, str], Resolved] = {}, Resolved("", {}, {})
+        self._last: tuple[dict[str, str], Resolved] = {}, Resolved(context, {}, {})
 
     def load(self) -> Credentials:
         texts = {str(path): read_secret(path) for path in self._paths}
         before, found = self._last
         if texts != before or found.values["from_plugin"]:
             # The context stays: `kubectl config use-context` must not move a running agent.
-            found = self._resolve(texts, found.context)
+            found = self._resolve(texts, found.context, first=not before)
             self._last = texts, found
         rotating: Json = {name: read_secret(Path(path)) for name, path in found.files.items()}
         return Credentials(source=self._source, **found.values | rotating)
 
-    def _resolve(self, texts: dict[str, str], context: str) -> Resolved:
+    def _resolve(self, texts: dict[str, str], context: str, *, first: bool) -> Resolved:
         # Not through the standard streams, on which a plugin may have to ask its user to log in.
         with open(os.memfd_create("kubeconfig"), "r+", encoding="utf-8") as file:
             json.dump([texts, context], file)
             file.seek(0)
             command = [sys.executable, "-I", "-c", _CHILD.format(sys.path, file.fileno())]
             try:
-                _run(command, file.fileno(), interactive=not context and os.isatty(0))
+                _run(command, file.fileno(), interactive=first and os.isatty(0))
             except subprocess.TimeoutExpired as error:
                 late = f"its credential plugin gave no answer within {PLUGIN_TIMEOUT_S} s"
                 raise InputError(f"{self._source}: {late}") from error

@@ -85,6 +85,7 @@ def _resolve(files: dict[Path, Fields], name: str) -> Resolved:
             user.raw().pop(key, None)
     found.values.update(
         server=cluster.text("server"),
+        namespace=names.text("namespace"),
         server_name=cluster.text("tls-server-name"),
         verify=not cluster.flag("insecure-skip-tls-verify"),
         proxy=cluster.text("proxy-url"),

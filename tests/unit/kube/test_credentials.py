@@ -360,3 +360,18 @@ def test_calls_go_on_while_a_renewal_hangs_and_its_failure_is_logged(serve):
         release.set()
         eventually(lambda: logs)
     assert (logs[0]["event"], logs[0]["why"]) == ("credentials_not_renewed", "the plugin failed")
+
+
+def test_with_a_context_a_kubeconfig_goes_before_the_pods_account(
+    serve_tls, in_pod, kubeconfig, monkeypatch
+):
+    in_pod(server := serve_tls())
+    own = f"https://127.0.0.1:{server.server_address[1]}"
+    assert connect(None, "").server == own
+    with pytest.raises(InputError, match="the context 'test' needs a kubeconfig"):
+        connect(None, "test")
+    monkeypatch.setenv("KUBECONFIG", str(kubeconfig(f"{own}/other")))
+    assert connect(None).server == own
+    assert connect(None, "").server == connect(None, "test").server == f"{own}/other"
+    with pytest.raises(InputError, match="contexts: none is named 'typo'"):
+        connect(None, "typo")
