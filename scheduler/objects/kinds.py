@@ -56,7 +56,30 @@ class Kind:
 def _condition(condition: Json) -> Any:
     """Of the messages, only those about a bind, which no snapshot could work out again."""
     message = " message" if condition.get("reason") in ("SchedulerError", VOLUME_BINDING) else ""
-    return trim(condition, keys(f"type status reason lastTransitionTime{message}"))
+    since = "" if condition.get("status") == "False" else " lastTransitionTime"
+    return trim(condition, keys(f"type status reason{since}{message}"))
+
+
+def _pod_status(status: Json) -> Any:
+    """Only the conditions that are read, since the others' times would tell replicas apart."""
+    kept = trim(status, _POD_STATUS)
+
+    def is_read(condition: object) -> bool:
+        if not isinstance(condition, dict):
+            return True
+        if condition.get("type") == "PodScheduled":
+            return not (status.get("startTime") and condition.get("status") == "True")
+        return condition.get("type") == "PodResizePending"
+
+    if isinstance(kept.get("conditions"), list):
+        kept["conditions"] = list(filter(is_read, kept["conditions"]))
+    return kept
+
+
+def _volume(volume: Json) -> Any:
+    """A name that nothing reads is left out: that of a token's volume differs in every pod."""
+    kept = trim(volume, _VOLUME)
+    return kept if kept.keys() - {"name"} else {}
 
 
 _METADATA: Keep = keys("name namespace uid labels creationTimestamp deletionTimestamp") | {
@@ -71,6 +94,11 @@ _CONTAINER: Keep = keys("name restartPolicy") | {
 _CONTAINER_STATUS: Keep = keys("name allocatedResources") | {"resources": keys("requests")}
 _VOLUME: Keep = {"name": True, "persistentVolumeClaim": keys("claimName")}
 _VOLUME |= {kind: {} for kind in ("ephemeral", *INLINE_DISKS)}
+_POD_STATUS: Keep = keys("phase reason startTime nominatedNodeName resize") | {
+    "conditions": _condition,
+    "containerStatuses": _CONTAINER_STATUS,
+    "initContainerStatuses": _CONTAINER_STATUS,
+}
 _POD: Keep = {
     "spec": keys(
         "schedulerName nodeName nodeSelector affinity tolerations topologySpreadConstraints "
@@ -82,14 +110,9 @@ _POD: Keep = {
         "containers": _CONTAINER,
         "initContainers": _CONTAINER,
         "resourceClaims": keys("name"),
-        "volumes": _VOLUME,
+        "volumes": _volume,
     },
-    "status": keys("phase reason startTime nominatedNodeName resize")
-    | {
-        "conditions": _condition,
-        "containerStatuses": _CONTAINER_STATUS,
-        "initContainerStatuses": _CONTAINER_STATUS,
-    },
+    "status": _pod_status,
 }
 _JOB: Keep = {
     "spec": keys("backoffLimit backoffLimitPerIndex podFailurePolicy"),
@@ -171,7 +194,17 @@ KINDS = (
         },
         optional=True,
     ),
-    Kind(resources.POD_GROUPS, parse_pod_group, keys("spec"), optional=True),
+    Kind(
+        resources.POD_GROUPS,
+        parse_pod_group,
+        {
+            "metadata": _METADATA
+            | {"ownerReferences": keys("apiVersion kind name uid controller")},
+            "spec": True,
+            "status": {"phase": True, "conditions": keys("type reason transitionID")},
+        },
+        optional=True,
+    ),
     Kind(resources.HYPERNODES, parse_hypernode, keys("spec"), optional=True),
     Kind(resources.PODS, parse_pod, _POD),
 )

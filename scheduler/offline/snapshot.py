@@ -1,10 +1,13 @@
 """A cluster at one moment: all that a decision depends on, and nothing else of its objects."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from basics.errors import InputError, RunError
 from basics.textfile import parse_json, read_text
@@ -17,9 +20,10 @@ from kube.namespace import own_namespace
 from scheduler import config, state
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.cluster.kept_terms import KeptTerms
-from scheduler.core.model.objects import Broken, Pod, changed
+from scheduler.core.model.objects import Broken, Pod, Replica, changed, replicated
 from scheduler.core.model.storage import held_on
 from scheduler.objects.kinds import KINDS, Kind
+from scheduler.objects.replicas import read_pods
 
 FORMAT = "slackwater-snapshot"
 VERSION = 1
@@ -34,6 +38,7 @@ class Snapshot:
     objects: dict[str, list[Any]]  # By kind.
     source: str
     warnings: tuple[str, ...] = ()
+    home: str = ""  # The namespace of the kubeconfig's context. It is not saved.
 
     def with_config(self, path: Path | None) -> "Snapshot":
         if path is None:
@@ -50,16 +55,17 @@ class Snapshot:
         warnings, terms = list(self.warnings), KeptTerms()
         terms.recall(self.state.terms)
         for kind in KINDS:
-            for raw in self.objects.get(kind.name, ()):
-                key = object_key(raw, default_namespace="default" if kind.name == "Pod" else "")
-                value = kind.read(raw)
+            manifests, are_pods = self.objects.get(kind.name, ()), kind.name == "Pod"
+            read = read_pods(manifests) if are_pods else ((r, kind.read(r), []) for r in manifests)
+            for raw, value, replicas in read:
+                key = object_key(raw, default_namespace="default" if are_pods else "")
                 if key is None or isinstance(value, Broken):
                     why = value.why if isinstance(value, Broken) else "it has no name"
                     warnings.append(f"{self.source}: {kind.name} {key or '?'} is left out: {why}")
-                elif isinstance(value, Pod) and (node := held_on(value)):
-                    cluster.put(kind.name, key, changed(value, node=node))
                 elif isinstance(value, Pod):
-                    cluster.put(kind.name, key, terms.recalled(value))
+                    _put_pods(
+                        cluster, value, replicas, terms, apart=value.namespace in self.state.terms
+                    )
                 else:
                     cluster.put(kind.name, key, value)
         for name, why in sorted(cluster.topology.faults.items()) if cluster.hypernodes else ():
@@ -68,17 +74,45 @@ class Snapshot:
 
     def dumps(self) -> str:
         head = {"format": FORMAT, "version": VERSION, "time": self.time}
-        return json.dumps(head | {"state": state.to_json(self.state), "objects": self.objects})
+        body = {"state": state.to_json(self.state), "objects": self.objects}
+        return json.dumps(head | body, separators=(",", ":"))
+
+
+def _put_pods(
+    cluster: Cluster, pod: Pod, replicas: list[Replica], terms: KeptTerms, *, apart: bool
+) -> None:
+    """`apart`: the leader has saved terms for some pods of their namespace."""
+    if not (apart or held_on(pod)):
+        return cluster.put_replicas(pod, replicas)
+    for each in (pod, *replicated(pod, replicas)):
+        node = held_on(each)
+        cluster.put("Pod", each.key, changed(each, node=node) if node else terms.recalled(each))
+    return None
 
 
 def read(path: Path) -> Snapshot:
+    if (data := _as_written(path)) is not None:
+        return _checked(data, str(path))
     return loads(read_text(path, limit_bytes=LIMIT_BYTES), str(path))
+
+
+def _as_written(path: Path) -> Any:
+    """A file that no editor has touched needs no guess at its encoding. None for any other."""
+    with contextlib.suppress(OSError, ValueError):
+        if path.is_file() and path.stat().st_size <= LIMIT_BYTES:
+            with path.open("rb") as file:
+                if FORMAT.encode() in file.read(64):
+                    return from_json(path.read_bytes(), allow_inf_nan=False)
+    return None
 
 
 def loads(text: str, source: str) -> Snapshot:
     # Large JSON of another kind, such as kubectl prints, would take gigabytes to parse.
     is_foreign = len(text) > 1 << 20 and FORMAT not in text
-    data = None if is_foreign else parse_json(text, source=source)
+    return _checked(None if is_foreign else _parse(text, source), source)
+
+
+def _checked(data: Any, source: str) -> Snapshot:
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise InputError(f"{source}: not a file that `slackwater snapshot` wrote")
     if (version := data.get("version")) != VERSION:
@@ -89,6 +123,13 @@ def loads(text: str, source: str) -> Snapshot:
     if not (isinstance(objects, dict) and all(isinstance(v, list) for v in objects.values())):
         raise InputError(f"{source}: objects: expected a list of objects for each kind")
     return Snapshot(time, state.from_json(data.get("state"), f"{source}: state"), objects, source)
+
+
+def _parse(text: str, source: str) -> Any:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):  # The other takes ten times as long, and names the cause.
+        return parse_json(text, source=source)
 
 
 def take(client: Client, namespace: str | None, config_path: Path | None) -> Snapshot:
@@ -106,7 +147,7 @@ def take(client: Client, namespace: str | None, config_path: Path | None) -> Sna
         objects = {kind.name: list(_objects(api, kind, offers)) for kind in KINDS}
     except ApiError as error:
         raise RunError(str(error)) from error
-    return Snapshot(now, saved, objects, client.server, warnings)
+    return Snapshot(now, saved, objects, client.server, warnings, client.namespace)
 
 
 def _published(api: Api, given: str | None) -> tuple[str, state.State, tuple[str, ...]]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 
 import numpy as np
 
-from scheduler.core.backlog.cohort import Age, Cohort, gang_demand, likeness, lone_demand
+from scheduler.core.backlog.cohort import Age, Cohort, Likeness, gang_demand, lone_demand
 from scheduler.core.backlog.kinds import Kinds
 from scheduler.core.backlog.sleep import Sleep
 from scheduler.core.backlog.slots import Slots
@@ -54,6 +54,7 @@ class Backlog:
         self.displaced: Mapping[str, Displaced] = {}  # By the replacement's UID.
         self.lenders: dict[str, Pod] = {}  # Waiting pods with borrowers, by `Pod.lender`.
         self._only = only
+        self._likeness = Likeness()
         self._changes = cluster.follow() if only is None else Changes()
         self._changes.topics.add(SETTINGS)
         self._empty([])
@@ -175,7 +176,7 @@ class Backlog:
         found = self.cluster.gangs.of.get(pod.key)
         gang = found.key if found and found.key in self._gangs else ""
         alone = pod.key in self._marks or pod.nominated
-        key = gang or (likeness(pod), alone and (pod.key, self._marks.get(pod.key)))
+        key = gang or (self._likeness.of(pod), alone and (pod.key, self._marks.get(pod.key)))
         if (cohort := self._by_key.get(key)) is None:
             cohort = self._by_key[key] = Cohort(self.columns.take(), key, gang)
             self.cohorts[cohort.slot] = cohort

@@ -45,9 +45,17 @@ class Cohort:
     topics: Sequence[Hashable] = ()  # Those that wake it.
 
 
-def likeness(pod: Pod) -> Hashable:
-    """Equal for pods that differ only in name and age."""
-    return _plain(pod), tuple(frozenset(each.items()) for each in _maps(pod))
+class Likeness:
+    """Like pods come in a row, so it keeps what it made of the last one's maps."""
+
+    def __init__(self) -> None:
+        self._last: tuple[object, Hashable] = None, None
+
+    def of(self, pod: Pod) -> Hashable:
+        """Equal for pods that differ only in name and age."""
+        if (maps := _maps(pod)) != self._last[0]:
+            self._last = maps, tuple(frozenset(each.items()) for each in maps)
+        return _plain(pod), self._last[1]
 
 
 def lone_demand(pod: Pod, *, displaced: bool) -> Demand:

@@ -1,14 +1,14 @@
 """Everything that a decision depends on, indexed, and kept up to date one change at a time."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from scheduler.core.cluster.changes import LAYOUT, SETTINGS, STORAGE, Changes
 from scheduler.core.cluster.gang_membership import Membership
 from scheduler.core.cluster.node_table import NodeTable
-from scheduler.core.cluster.occupants import Occupants
+from scheduler.core.cluster.occupants import Occupants, file_pod
 from scheduler.core.cluster.offer_index import OfferIndex
 from scheduler.core.cluster.peers import PeerIndex
 from scheduler.core.cluster.qos_and_requests import apply_settings
@@ -20,7 +20,7 @@ from scheduler.core.model.amounts import Amounts, tally
 from scheduler.core.model.columns import Column
 from scheduler.core.model.gangs import HyperNode, PodGroup
 from scheduler.core.model.grouping import drop
-from scheduler.core.model.objects import Node, Peers, Pod, Quota
+from scheduler.core.model.objects import Node, Peers, Pod, Quota, Replica, replicated
 from scheduler.core.model.offers import Offer
 from scheduler.core.settings.queue_tree import QueueObject, QueueTree
 from scheduler.core.settings.schema import Settings
@@ -128,6 +128,34 @@ class Cluster:
             self._respecified(kind)
         return None
 
+    def put_replicas(self, pod: Pod, replicas: Sequence[Replica]) -> None:
+        """As `put` for the pod and for each of these, with the work that they share done once."""
+        self._put_pod(pod.key, pod)
+        if not replicas:
+            return
+        model = self.pods[pod.key]
+        copies = {each.key: each for each in replicated(model, replicas)}
+        are_new = len(copies) == len(replicas) and self.pods.keys().isdisjoint(copies)
+        if self._followers or pod.key in self.gangs.of or not are_new:
+            for each in replicated(pod, replicas):
+                self._put_pod(each.key, each)
+            return
+        self.pods.update(copies)
+        if model.ours:
+            self.gangs.join_replicas(pod, dict(zip(copies, replicas, strict=True)))
+        if not model.finished:
+            self.peers.add_alike(model, copies)
+        if pod.key in self.placed:
+            self._total(model, len(copies))
+            homes = [(each, each.node or self.placed[pod.key]) for each in copies.values()]
+            for each, node in homes:
+                self._place(each, node, 1)
+            self.occupants.account(homes, 1)
+        elif pod.key in self.waiting:
+            for each in copies.values():
+                self._line_up(each, 1)
+                self.peers.replace_waiting(None, each)
+
     def _respecified(self, kind: str) -> None:
         if kind == "Queue":
             self._tree = None
@@ -183,7 +211,7 @@ class Cluster:
         old, waited, gang = self.pods.pop(key, None), self.waiting.get(key), self.gangs.of.get(key)
         if old and (node := self.placed.get(key)):
             self.account(old, node, -1)
-            self.occupants.account(old, node, -1)
+            self.occupants.account([(old, node)], -1)
         if waited:
             self._line_up(waited, -1)
         self.gangs.leave(key)
@@ -193,7 +221,7 @@ class Cluster:
             pod = self.pods[key] = apply_settings(pod, self.settings)
         if pod and (node := _home(pod)):
             self.account(pod, node, 1)
-            self.occupants.account(pod, node, 1)
+            self.occupants.account([(pod, node)], 1)
         elif pod and pod.ours and pod.gone_by is None and not pod.finished:
             self._line_up(pod, 1)
         self.peers.replace(*(each if each and not each.finished else None for each in (old, pod)))
@@ -211,9 +239,9 @@ class Cluster:
         else:
             del self.waiting[pod.key]
         if pod.owner:
-            _file(self.waiting_by_owner, pod.owner, pod, sign)
+            file_pod(self.waiting_by_owner, pod.owner, pod, sign)
         for claim in set(claim_keys(pod)) if pod.claims else ():
-            _file(self.waiting_by_claim, claim, pod, sign)
+            file_pod(self.waiting_by_claim, claim, pod, sign)
 
     def _put_node(self, name: str, node: Node | None) -> None:
         old = self.nodes.pop(name, None)
@@ -267,7 +295,22 @@ class Cluster:
 
     def account(self, pod: Pod, node: str, sign: int) -> None:
         """Count the pod on the node, or with -1 take it off. From outside, use a `Trial`."""
-        _file(self.on_node, node, pod, sign)
+        self._total(pod, sign)
+        self._place(pod, node, sign)
+
+    def _total(self, pod: Pod, times: int) -> None:
+        """The sums in which it does not matter which pod it is, or where."""
+        tally(self.by_namespace, pod.namespace, pod.declared, times)
+        if pod.ours:
+            tally(self.by_queue, pod.queue, pod.requests, times)
+            tally(self.by_user, (pod.queue, pod.user), pod.requests, times)
+            if pod.borrows:
+                tally(self.lent, (pod.borrows, pod.queue), pod.requests, times)
+            if pod.driver:
+                tally(self.by_drivers, pod.queue, pod.requests, times)
+
+    def _place(self, pod: Pod, node: str, sign: int) -> None:
+        file_pod(self.on_node, node, pod, sign)
         if sign > 0:
             self.placed[pod.key] = node
             if pod.gone_by is not None:
@@ -276,7 +319,6 @@ class Cluster:
             del self.placed[pod.key]
             self.terminating.pop(pod.key, None)
         tally(self.used, node, pod.requests, sign)
-        tally(self.by_namespace, pod.namespace, pod.declared, sign)
         topics = self.peers.account(pod, node, sign)
         for port in pod.peer_rules.ports:
             tally(self.ports, (port.number, port.protocol), {(node, port.address): 1}, sign)
@@ -296,15 +338,10 @@ class Cluster:
             self._table.set_used(row, pod.requests, self.used.get(node, _NOTHING))
 
     def _charge(self, pod: Pod, sign: int) -> None:
-        _file(self.running, pod.job, pod, sign)
+        file_pod(self.running, pod.job, pod, sign)
         tally(self.jobs, (pod.user, pod.qos), {pod.job: 1}, sign)
-        tally(self.by_queue, pod.queue, pod.requests, sign)
-        tally(self.by_user, (pod.queue, pod.user), pod.requests, sign)
         if pod.borrows:
-            _file(self.borrowers, pod.borrows, pod, sign)
-            tally(self.lent, (pod.borrows, pod.queue), pod.requests, sign)
-        if pod.driver:
-            tally(self.by_drivers, pod.queue, pod.requests, sign)
+            file_pod(self.borrowers, pod.borrows, pod, sign)
 
 
 def selectors_in(namespace: str) -> Hashable:
@@ -334,10 +371,3 @@ def _refile(index: dict[str, dict[str, T]], key: str, old: T | None, new: T | No
         drop(index, old.namespace, key)
     if new:
         index.setdefault(new.namespace, {})[key] = new
-
-
-def _file(index: dict[str, dict[str, Pod]], key: str, pod: Pod, sign: int) -> None:
-    if sign > 0:
-        index.setdefault(key, {})[pod.key] = pod
-    else:
-        drop(index, key, pod.key)

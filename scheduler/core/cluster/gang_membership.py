@@ -1,7 +1,7 @@
 """Which gang each pod is in. It follows from the pod and from the object that the pod refers to."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kube.selectors import matches
@@ -19,7 +19,7 @@ from scheduler.core.model.gangs import (
     Workload,
 )
 from scheduler.core.model.grouping import drop, grouped, in_turns
-from scheduler.core.model.objects import TASK, Cause, Pod, Quota, changed
+from scheduler.core.model.objects import TASK, Cause, Pod, Quota, Replica, changed, replicated
 from scheduler.core.model.texts import LONGEST_NAME, legible
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
@@ -48,6 +48,7 @@ class Membership:
         self._class_quotas = ClassQuotas()
         self._sources: dict[str, Source] = {}  # By pod.
         self._referring: dict[Source, dict[str, Pod]] = {}  # As they were before `join`.
+        self._replicas: dict[str, Replica] = {}  # Those for which that holds only their model.
         self._succeeded: dict[str, dict[str, Pod]] = {}  # Those that still exist, by gang.
 
     def join(self, pod: Pod) -> Pod:
@@ -67,6 +68,13 @@ class Membership:
             self._succeeded.setdefault(gang.key, {})[pod.key] = pod
         self.pod_groups.observe(gang.key, pod)
         return pod
+
+    def join_replicas(self, model: Pod, replicas: Mapping[str, Replica]) -> None:
+        """By key, for a pod that has joined no gang. Their source may yet make them members."""
+        if (source := self._sources[model.key])[0] != "Pod":
+            self._sources.update(dict.fromkeys(replicas, source))
+            self._referring[source].update(dict.fromkeys(replicas, model))
+            self._replicas.update(replicas)
 
     def resolve(self, pod: Pod) -> tuple[Pod, Gang | None]:
         """What `join` would make of the pod, and its gang."""
@@ -92,6 +100,7 @@ class Membership:
         if source := self._sources.pop(key, None):
             drop(self._referring, source, key)
         self.sub_group.pop(key, None)
+        self._replicas.pop(key, None)
         if gang := self.of.pop(key, None):
             drop(self.members, gang.key, key)
             if key in self._succeeded.get(gang.key, ()):
@@ -154,16 +163,20 @@ class Membership:
     def affected(self, kind: str, key: str) -> list[Pod]:
         """The pods that must join afresh now that this object has changed."""
         if kind != "PriorityClass":
-            return list(self._referring.get((kind, key), {}).values())
+            return list(map(self._as_read, self._referring.get((kind, key), ())))
         named = (pod for pod, gang in self.of.items() if gang.priority_class == key)
-        return [self._referring[self._sources[pod]][pod] for pod in named]
+        return list(map(self._as_read, named))
 
     def put_quota(self, key: str, old: Quota | None, new: Quota | None) -> list[Pod]:
         """Returns the pods that must join afresh."""
         if not self._class_quotas.replace(key, old, new):
             return []
         named = (pod for pod, gang in self.of.items() if gang.priority_class)
-        return [self._referring[self._sources[pod]][pod] for pod in named]
+        return list(map(self._as_read, named))
+
+    def _as_read(self, key: str) -> Pod:
+        pod = self._referring[self._sources[key]][key]
+        return replicated(pod, [self._replicas[key]])[0] if key in self._replicas else pod
 
     def _gang(self, pod: Pod, source: Source) -> Gang | None:
         kind, name = source

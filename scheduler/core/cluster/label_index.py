@@ -24,6 +24,13 @@ class PodsByLabel:
             elif found != pod.key:
                 values[value] = {found, pod.key}
 
+    def add_alike(self, pod: Pod, keys: Collection[str]) -> None:
+        for key, value in _pairs(pod):
+            if isinstance(found := self._pods[key][value], set):
+                found.update(keys)
+            else:
+                self._pods[key][value] = {found, *keys}
+
     def remove(self, pod: Pod) -> None:
         for key, value in _pairs(pod):
             values = self._pods[key]

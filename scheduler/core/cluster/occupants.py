@@ -6,7 +6,7 @@ No trial changes what is here, so whatever is worked out from it holds for a who
 import bisect
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,31 +45,31 @@ class Occupants:
         # By a node's first pod to end, its second and so on: all that is freed by then, and when.
         self._timetable = NodeArray(math.inf, 0, 1)
 
-    def account(self, pod: Pod, node: str, sign: int) -> None:
-        end = earliest_end(pod)
-        if not pod.ours and end == math.inf:
+    def account(self, replicas: Sequence[tuple[Pod, str]], sign: int) -> None:
+        """One pod or several of one workload, each with its node."""
+        model = replicas[0][0]
+        has_end = earliest_end(model) < math.inf
+        if not (model.ours or has_end):
             return
+        if found := victim_class(model):
+            add(self.classes, {found: len(replicas)}, sign)
+            self._evictable.stale.update(node for _, node in replicas)
+        for pod, node in replicas:
+            file_pod(self.on_node, node, pod, sign)
+            if pod.ours and pod.group:
+                file_pod(self.of_group, pod.group, pod, sign)
+            if has_end:
+                self._timetable.stale.add(node)
+                self._account_end(pod, sign)
+
+    def _account_end(self, pod: Pod, sign: int) -> None:
+        ends = self.ends.setdefault(queue := pod.queue if pod.ours else "", [])
         if sign > 0:
-            self.on_node.setdefault(node, {})[pod.key] = pod
+            bisect.insort(ends, (earliest_end(pod), pod.key))
         else:
-            drop(self.on_node, node, pod.key)
-        if pod.ours and pod.group:
-            if sign > 0:
-                self.of_group.setdefault(pod.group, {})[pod.key] = pod
-            else:
-                drop(self.of_group, pod.group, pod.key)
-        if found := victim_class(pod):
-            add(self.classes, {found: 1}, sign)
-            self._evictable.stale.add(node)
-        if end < math.inf:
-            self._timetable.stale.add(node)
-            ends = self.ends.setdefault(queue := pod.queue if pod.ours else "", [])
-            if sign > 0:
-                bisect.insort(ends, (end, pod.key))
-            else:
-                del ends[bisect.bisect_left(ends, (end, pod.key))]
-                if not ends:
-                    del self.ends[queue]
+            del ends[bisect.bisect_left(ends, (earliest_end(pod), pod.key))]
+            if not ends:
+                del self.ends[queue]
 
     def by_end(self, queues: Iterable[str]) -> Iterator[tuple[float, str]]:
         """The keys of their pods, each with its `earliest_end`, soonest first."""
@@ -129,6 +129,13 @@ class Occupants:
 
     def _line(self, pod: Pod, last: float) -> list[float]:
         return [*(pod.requests.get(name, 0) for name in self._resources), last]
+
+
+def file_pod(index: dict[str, dict[str, Pod]], key: str, pod: Pod, sign: int) -> None:
+    if sign > 0:
+        index.setdefault(key, {})[pod.key] = pod
+    else:
+        drop(index, key, pod.key)
 
 
 def is_protected(pod: Pod) -> bool:

@@ -1,7 +1,7 @@
 """Where the pods are that affinity, anti-affinity and spread refer to."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 
 from kube.selectors import matches
 from scheduler.core.cluster.label_index import PodsByLabel, SelectorIndex, is_broad
@@ -93,6 +93,10 @@ class PeerIndex:
                 self._by_label.remove(old)
             if new:
                 self._by_label.add(new)
+
+    def add_alike(self, pod: Pod, keys: Collection[str]) -> None:
+        """New pods with the labels of this one, which is here already."""
+        self._by_label.add_alike(pod, keys)
 
     def replace_waiting(self, old: Pod | None, new: Pod | None) -> bool:
         """Returns whether that may bring another pod of the namespace within its limits."""

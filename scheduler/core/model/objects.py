@@ -1,6 +1,6 @@
 """What the scheduler knows of each kind of object. Times are seconds since the epoch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from operator import attrgetter
@@ -207,8 +207,8 @@ class Pod:
         return self._size or ()
 
 
-_FIELDS = frozenset(each.name for each in fields(Pod) if each.init)
-_VALUES = attrgetter(*(each.name for each in fields(Pod) if each.init))
+_NAMES = [each.name for each in fields(Pod) if each.init]
+_FIELDS, _VALUES = frozenset(_NAMES), attrgetter(*_NAMES)
 
 
 def changed(pod: Pod, **changes: object) -> Pod:
@@ -223,6 +223,24 @@ def changed(pod: Pod, **changes: object) -> Pod:
     else:
         copy.key = pod.key
     return cast(Pod, copy)
+
+
+class Replica(NamedTuple):
+    """All in which a pod differs from another of its workload. Both have a node, or neither."""
+
+    name: str
+    uid: str
+    node: str
+    created: float
+    started: float | None
+
+
+def replicated(pod: Pod, replicas: Iterable[Replica]) -> list[Pod]:
+    values, copies = list(_VALUES(pod)), []
+    name, uid, node, created, started = map(_NAMES.index, Replica._fields)
+    for values[name], values[uid], values[node], values[created], values[started] in replicas:
+        copies.append(Pod(*values))
+    return copies
 
 
 def _shared(parts: tuple[object, ...]) -> tuple[object, ...]:

@@ -13,12 +13,18 @@ _EXPIRED, _HELD = "the agent's Lease has expired", "the agent has stopped batch 
 
 
 class Offers(Filter):
+    def __init__(self, cluster: Cluster, now: float) -> None:
+        super().__init__(cluster, now)
+        self._closed: dict[str, tuple[Mask, Mask]] = {}  # By resource.
+
     def reads(self, pod: Pod) -> Hashable:
         return self._lent(pod) or None
 
     def filter(self, pod: Pod) -> Iterator[Rejection]:
         for resource in self._lent(pod):
-            expired, held = closed(self.cluster, resource, self.now)
+            if resource not in self._closed:
+                self._closed[resource] = closed(self.cluster, resource, self.now)
+            expired, held = self._closed[resource]
             yield Rejection(_EXPIRED, expired)
             yield Rejection(_HELD, held)
 
