@@ -85,13 +85,17 @@ $python -IB -m compileall -q -j0 --invalidation-mode checked-hash -x '%{uncompil
     -s %{buildroot} -p / %{buildroot}%{home}
 chmod -R u+w,go-w,a+rX %{buildroot}%{home}
 
-cat > %{buildroot}%{_bindir}/slackwater <<END
+command_from() {
+    cat > %{buildroot}%{_bindir}/$2 <<END
 #!%{home}/bin/python3 -I
-from slackwater.cli import main
+from $1 import main
 
 raise SystemExit(main())
 END
-chmod 755 %{buildroot}%{_bindir}/slackwater
+    chmod 755 %{buildroot}%{_bindir}/$2
+}
+command_from slackwater.cli slackwater
+command_from slackwater.plugin kubectl-slackwater
 
 install -D -m 644 -t %{buildroot}%{_unitdir} systemd/*
 echo '{}' > %{buildroot}%{_sysconfdir}/slackwater/config.json
@@ -127,6 +131,7 @@ fi
 %endif
 %doc README.md CHANGELOG.md config.example.json docs
 %{_bindir}/slackwater
+%{_bindir}/kubectl-slackwater
 %{home}
 %{_unitdir}/*
 %dir %{_sysconfdir}/slackwater

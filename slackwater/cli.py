@@ -4,7 +4,7 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,22 @@ def positive(text: str) -> int:
     if not (text.isascii() and text.isdigit() and int(text) > 0):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def view(text: str) -> tuple[str, str]:
+    """Which list, and the name if it is given as in node/NAME."""
+    kind, slash, name = text.partition("/")
+    word = kind.lower().removesuffix("s")
+    if word in ("job", "vcjob", "podgroup", "pod") and slash:
+        return "jobs", text
+    if (word := {"no": "node", "q": "queue"}.get(word, word)) not in (
+        "node",
+        "queue",
+        "job",
+        "share",
+    ):
+        raise argparse.ArgumentTypeError(f"{kind!r} is not nodes, queues, jobs or shares")
+    return f"{word}s", name
 
 
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -85,9 +101,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(prog: str = "slackwater", only: Collection[str] = ()) -> argparse.ArgumentParser:
+    """With `only`, it has no other commands."""
     parser = argparse.ArgumentParser(
-        prog="slackwater",
+        prog=prog,
         description="Fill idle servers with batch work without hurting online services.",
         epilog="Exit status: 0 success, 1 failure at run time, 2 bad usage or bad input.",
     )
@@ -95,6 +112,8 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(name: str, text: str, flags: str = "", under: Any = commands) -> Any:
+        if only and under is commands and name not in only:
+            under = argparse.ArgumentParser().add_subparsers()
         sub = under.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
         sub.set_defaults(module=f"slackwater.commands.{name}")
         for flag in flags.split():
@@ -221,6 +240,19 @@ def _add_usage_options(reader: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_listing_options(get: argparse.ArgumentParser) -> None:
+    get.add_argument("view", type=view, metavar="WHAT", help="nodes, queues, jobs or shares")
+    get.add_argument("name", nargs="?", metavar="NAME", help="list only this one")
+    get.add_argument("-n", "--namespace", metavar="NAME", help="list only this namespace's jobs")
+    get.add_argument(
+        "-A", "--all-namespaces", action="store_true", help="list every namespace's, as by default"
+    )
+    get.add_argument(
+        "-o", "--output", choices=("wide", "json"), help="add columns, or do as --json does"
+    )
+    get.add_argument("--no-headers", action="store_true", help="leave out headings and totals")
+
+
 def _add_scheduling(command: Any) -> None:
     def scheduling(name: str, text: str, flags: str, default_config: str) -> Any:
         sub = command(name, text, flags)
@@ -262,9 +294,16 @@ def _add_scheduling(command: Any) -> None:
     )
 
     theirs = "the one that the scheduler runs with"
-    explain = scheduling("explain", "say why a pod waits", "--kubeconfig --json", theirs)
-    explain.add_argument("pod", metavar="POD", help="NAME or NAMESPACE/NAME")
-    explain.add_argument("-n", "--namespace", metavar="NAME", help="the pod's namespace")
+    get = scheduling("get", "list nodes, queues, jobs or shares", "--kubeconfig --json", theirs)
+    _add_listing_options(get)
+    explain = scheduling("explain", "say why a pod or a job waits", "--kubeconfig --json", theirs)
+    explain.add_argument(
+        "pod",
+        metavar="POD",
+        help="NAME or NAMESPACE/NAME; or job/NAME, vcjob/NAME or podgroup/NAME",
+    )
+    explain.add_argument("name", nargs="?", metavar="NAME", help="after a kind, as in `job NAME`")
+    explain.add_argument("-n", "--namespace", metavar="NAME", help="its namespace")
     explain.add_argument("--all-nodes", action="store_true", help="list more than the nearest ten")
     snapshot = scheduling("snapshot", "save what the scheduler sees", "--kubeconfig", theirs)
     file(snapshot, "--out", "where to save it (default: standard output)")
@@ -302,8 +341,12 @@ def _add_scheduling(command: Any) -> None:
         help="a snapshot or CSV (default: the cluster)",
     )
     file(shapes, "--usage", "measured CPU use by pod, as CSV or from `kubectl top pods -A`")
-    file(explain, "--snapshot", "read this instead of the cluster")
-    for reader in (explain, snapshot, shapes):
+    for reader in (get, explain):
+        file(reader, "--snapshot", "read this instead of the cluster")
+    for reader in (get, explain, snapshot, shapes):
+        reader.add_argument(
+            "--context", metavar="NAME", help="the kubeconfig's context (default: its current one)"
+        )
         reader.add_argument(
             "--scheduler-namespace",
             metavar="NAME",
@@ -312,7 +355,10 @@ def _add_scheduling(command: Any) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    return run(build_parser().parse_args(argv))
+
+
+def run(args: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a pod's letters.
     try:

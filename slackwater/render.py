@@ -1,20 +1,18 @@
 """What the commands print: plain text for people, or JSON."""
 
 import json
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from basics.printable import printable
 
 
 def show(lines: Iterable[str]) -> None:
     for line in lines:
-        print(printable(line).rstrip())
+        print(_printable(line).rstrip())
 
 
 def show_report(report: Mapping[str, Any], lines: Iterable[str], *, as_json: bool) -> None:
@@ -40,12 +38,22 @@ def section(title: str, lines: Iterable[str]) -> list[str]:
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """One line for each row, however narrow the terminal, so that `grep` finds all of it."""
-    table = Table.grid(padding=(0, 2))
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))  # Text is never read as markup.
-    console = Console(width=sys.maxsize, height=1)  # On a dumb terminal a width alone is ignored.
-    lines = console.render_lines(table, pad=False) if rows else []
-    return ["".join(segment.text for segment in line) for line in lines]
+    cells = [[_printable(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip_longest(*cells, fillvalue="")]
+    return [
+        "  ".join(
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=False)
+        )
+        for row in cells
+    ]
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else printable(text)
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
 
 
 def features(items: Iterable[Mapping[str, Any]]) -> list[str]:

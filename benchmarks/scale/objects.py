@@ -53,10 +53,14 @@ def lease(name: str, millicores: int, heat: int) -> Json:
     now = micro_time()
     outlook = {BATCH_CPU: {"3600": str(millicores), "14400": str(millicores - 1000)}}
     quality = {"heat": {BATCH_CPU: heat}, "outlook": outlook, "evictions": 0, "renewTime": now}
+    used = {"cpu": millicores * heat // 100, "memory": LENT_MEMORY * heat // 100}
+    health: Json = {"renewTime": now, "state": "offering", "reason": "forecast", "used": used}
+    health |= {"wait": {"cpu": 1.5, "memory": 0, "io": 0.2}, "paused": 0, "weak": [], "failed": []}
     annotations = {
         offer_lease.RESOURCES: f"{BATCH_CPU},{BATCH_MEMORY}",
         offer_lease.AMOUNTS: f"{BATCH_CPU}={millicores},{BATCH_MEMORY}={LENT_MEMORY}",
         offer_lease.QUALITY: json.dumps(quality),
+        offer_lease.HEALTH: json.dumps(health),
     }
     metadata: Json = {"name": offer_lease.PREFIX + name, "namespace": NAMESPACE}
     return {

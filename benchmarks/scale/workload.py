@@ -59,12 +59,18 @@ class Workload:
 
     def populate(self) -> None:
         """Everything but the backlog."""
+        self.add_nodes()
+        self.add_running_pods()
+
+    def add_nodes(self) -> None:
         names = (objects.NAMESPACE, PROBES, "services", *self._tenants)
         self._create(
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in names
         )
         self._create(objects.node(n, self._offers[name]) for n, name in enumerate(self._names))
         self._create(objects.lease(name, amount, 50) for name, amount in self._offers.items())
+
+    def add_running_pods(self) -> None:
         for index, home in enumerate(self._homes(self._size.services_per_node)):
             if index % JOB_SIZE == 0:
                 name = f"service-{index // JOB_SIZE}"

@@ -1,4 +1,4 @@
-"""One scheduling cycle. The live loop, `explain` and `simulate` all run it.
+"""One scheduling cycle. The live loop, `get`, `explain` and `simulate` all run it.
 
 The waiting pods take turns in order, and each turn sees what the earlier ones did, because the
 whole cycle is one trial. That trial is always dropped: only the caller acts on the decision.
@@ -26,7 +26,7 @@ from scheduler.core.diagnosis import Diagnosis, behind
 from scheduler.core.gangs.gang_placer import GangPlacer
 from scheduler.core.gangs.readiness import BEYOND_MINIMUM
 from scheduler.core.hints import Hints
-from scheduler.core.model.columns import Mask
+from scheduler.core.model.columns import Mask, Scores
 from scheduler.core.model.decision import Decision, Term, Verdict
 from scheduler.core.model.group import Group
 from scheduler.core.model.objects import Pod
@@ -46,17 +46,22 @@ def decide(
     *,
     explain: str = "",
     only: Collection[str] = (),
+    survey: bool = False,
 ) -> Decision:
     """Leaves the cluster as it was. `explain` names a pod to report on, and changes nothing.
 
-    With `only`, no other waiting pod takes a turn.
+    With `only`, no other waiting pod takes a turn. A `survey` reports on every queue, user and
+    waiting pod, and changes nothing either.
     """
     backlog = Backlog(cluster, only or cluster.waiting)
     backlog.catch_up(history, now)
-    if not backlog.cohorts:
+    if not (backlog.cohorts or survey):
         return Decision()
     with Trial(cluster) as trial:
-        return _Cycle(backlog, history, now, backlog.columns.taken, explain).run(trial, None)
+        cycle = _Cycle(backlog, history, now, backlog.columns.taken, explain)
+        if survey:
+            cycle.survey()
+        return cycle.run(trial, None)
 
 
 def decide_again(
@@ -124,11 +129,29 @@ class _Cycle:
         self._decision.reserved_nodes = tuple(state.backfill.on_node)
         return self._decision
 
+    def survey(self) -> None:
+        """Before the first turn."""
+        decision, queues, priorities = self._decision, self.state.queues, self._priorities
+        decision.queues = tuple(map(queues.state, queues.bounds))
+        decision.fair_share = self._fair_share
+        decision.priorities = totals = dict[str, int]()
+        for cohort in self._backlog.cohorts.values():
+            assert cohort.demand
+            points = priorities.points(cohort.demand.sample)
+            waited_s = self._waited_s(cohort, np.array([created for created, _ in cohort.members]))
+            keys = (key for _, key in cohort.members)
+            found = priorities.totals(np.full(len(waited_s), points), waited_s)
+            totals.update(zip(keys, found.tolist(), strict=True))
+
     @cached_property
     def _priorities(self) -> Priorities:
+        return Priorities(self.state.cluster, self._fair_share)
+
+    @cached_property
+    def _fair_share(self) -> dict[str, float]:
         backlog, cluster = self._backlog, self.state.cluster
         users = {user for _, user in (*cluster.by_user, *backlog.by_tenant)}
-        return Priorities(cluster, backlog.fair_share.of(cluster.settings, self._history, users))
+        return backlog.fair_share.of(cluster.settings, self._history, users)
 
     @cached_property
     def _urgent(self) -> Mask:
@@ -227,7 +250,11 @@ class _Cycle:
     def _terms(self, pod: Pod) -> list[Term]:
         cohort = self._backlog.cohort_of(pod.key)
         assert cohort.demand
+        (waited_s,) = self._waited_s(cohort, np.array([pod.created])).tolist()
+        return self._priorities.terms(cohort.demand.sample, waited_s)
+
+    def _waited_s(self, cohort: Cohort, created: Scores) -> Scores:
+        """For pods of it that were created at these times. A gang has one age."""
         assert cohort.head
-        since = float(self._backlog.columns.since[cohort.slot])
-        since += 0 if cohort.gang else pod.created - cohort.head[0]
-        return self._priorities.terms(cohort.demand.sample, self.state.now - since)
+        later = np.zeros(len(created)) if cohort.gang else created - cohort.head[0]
+        return self.state.now - (float(self._backlog.columns.since[cohort.slot]) + later)

@@ -2,7 +2,7 @@
 
 from scheduler.core.cluster.trial import Trial
 from scheduler.core.cycle_state import CycleState
-from scheduler.core.model.decision import Detail, QueueState, Term
+from scheduler.core.model.decision import Detail, Term
 from scheduler.core.model.objects import Pod
 from scheduler.core.model.times import known
 from scheduler.core.placement.group_placer import GroupPlacer
@@ -32,10 +32,7 @@ def detail(
         terms,
         place,
         node_verdicts(state.placer, pod, kept),
-        tuple(
-            QueueState(q, queues.bounds[q], dict(queues.used(q)), queues.dominant_share(q))
-            for q in queues.tree.paths[pod.queue]
-        ),
+        tuple(map(queues.state, queues.tree.paths[pod.queue])),
         tuple(map(group.for_all, causes)),
         known(plan.start) if plan else None,
         turn.by_hypernode(),

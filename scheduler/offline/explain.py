@@ -1,32 +1,106 @@
-"""Why one pod waits, from the very cycle that decides it."""
+"""Why one pod or job waits, from the very cycle that decides it."""
+
+from collections.abc import Mapping
+from typing import TypeVar
 
 from basics.errors import InputError
+from basics.printable import printable
 from scheduler.core.cluster.cluster import Cluster
+from scheduler.core.cluster.gang_membership import GROUP_NAME
 from scheduler.core.cluster.history import History
 from scheduler.core.cycle import decide
 from scheduler.core.model.amounts import PODS, Amounts
 from scheduler.core.model.decision import Decision, Detail
+from scheduler.core.model.grouping import grouped
 from scheduler.core.model.objects import Pod
 from scheduler.core.model.storage import VOLUME_BINDING, held_on
 from scheduler.core.model.times import moment
 from scheduler.core.order.priority import total
+from scheduler.offline.fleet.jobs import identity, pod_counts, statuses_without_pods, telling_pod
 from scheduler.offline.gangs import gang_of
+from scheduler.offline.job_index import (
+    JOB,
+    POD,
+    POD_GROUP,
+    VOLCANO_JOB,
+    Job,
+    Target,
+    index_jobs,
+    parse_target,
+)
+from scheduler.offline.snapshot import Snapshot
 
 VERSION = 1
 
+T = TypeVar("T")
 
-def find_pod(cluster: Cluster, name: str, namespace: str | None) -> Pod:
-    """A bare name is looked for in `default`, and then everywhere."""
-    where, _, name = name.strip().rpartition("/")
-    kubectl_style = where in ("pod", "pods") and f"{where}/{name}" not in cluster.pods
-    namespace = namespace if kubectl_style or not where else where
-    if pod := cluster.pods.get(f"{namespace or 'default'}/{name}"):
-        return pod
-    namesakes = sorted(key for key, pod in cluster.pods.items() if pod.name == name)
-    if len(namesakes) == 1 and not namespace:
-        return cluster.pods[namesakes[0]]
-    hint = f"; there is {', '.join(namesakes[:5])}" if namesakes else ""
-    raise InputError(f"there is no pod {namespace or 'default'}/{name}{hint}")
+
+def explain_named(
+    taken: Snapshot, cluster: Cluster, text: str, namespace: str | None
+) -> dict[str, object]:
+    """A pod, or a job through the pod that says most of it."""
+    history, now = taken.state.history, taken.time
+    if pod := cluster.pods.get(text.strip()):  # Its namespace may be called as a kind is.
+        return explain(cluster, history, now, pod)
+    target = parse_target(text, namespace)
+    if target.kinds in ((), (POD,)):
+        pods = {pod.namespace: pod for pod in cluster.pods.values() if pod.name == target.name}
+        return explain(cluster, history, now, _one_of(pods, target, taken.home))
+    job = _one_of(_namesakes(taken, cluster, target), target, taken.home)
+    waiting = sum(pod.key in cluster.waiting for pod in job.pods)
+    about = {"job": identity(job) | {"pods": pod_counts(job)}}
+    if not job.pods:
+        return (
+            {"version": VERSION, "pod": None, "time": moment(now)} | about | _podless(cluster, job)
+        )
+    decision = decide(cluster, history.advanced(cluster, now), now) if waiting > 1 else Decision()
+    return explain(cluster, history, now, telling_pod(cluster, decision, job.pods)) | about
+
+
+def _namesakes(taken: Snapshot, cluster: Cluster, target: Target) -> dict[str, Job]:
+    """By namespace. Other schedulers' jobs count, and so do Jobs that have no pods."""
+    found = index_jobs(cluster, cluster.pods.values(), taken.objects.get("PodGroup", ()))
+    found = list(filter(target.selects, found))
+    if POD_GROUP in target.kinds:
+        named = (p for p in cluster.pods.values() if p.annotations.get(GROUP_NAME) == target.name)
+        theirs = grouped((pod.namespace, pod) for pod in named if not pod.ours).items()
+        found += [Job(namespace, POD_GROUP, target.name, pods=pods) for namespace, pods in theirs]
+    else:
+        # A Job's pods may be in a gang with those of others, which then has no Job's name.
+        owned = (
+            p for p in cluster.pods.values() if (p.owner_kind, p.owner_name) == ("Job", target.name)
+        )
+        found += filter(target.selects, index_jobs(cluster, owned, ()))
+    if JOB in target.kinds:
+        keys = (key.partition("/") for key in cluster.gangs.workloads["Job"])
+        found += [Job(namespace, JOB, name) for namespace, _, name in keys if name == target.name]
+
+    def preference(job: Job) -> tuple[bool, ...]:
+        lasts = any(not pod.finished and pod.gone_by is None for pod in job.pods)
+        return not lasts, not job.pods, not job.gang and not job.pods, job.kind == VOLCANO_JOB
+
+    return {job.namespace: job for job in sorted(found, key=preference, reverse=True)}
+
+
+def _one_of(namesakes: Mapping[str, T], target: Target, home: str) -> T:
+    """Without a namespace: the one in the context's, or else in `default`, or else the only one."""
+    for namespace in [target.namespace] if target.namespace else [home, "default"]:
+        if namespace in namesakes:
+            return namesakes[namespace]
+    if len(namesakes) == 1 and not target.namespace:
+        return next(iter(namesakes.values()))
+    others = [f"{namespace}/{target.name}" for namespace in sorted(namesakes)[:5]]
+    hint = f"; there is {', '.join(others)}" if others else ""
+    kind, where = target.kinds[0] if target.kinds else POD, target.namespace or home or "default"
+    raise InputError(printable(f"there is no {kind} {where}/{target.name}{hint}"))
+
+
+def _podless(cluster: Cluster, job: Job) -> dict[str, object]:
+    if status := statuses_without_pods(cluster, [job]).get(job.gang):
+        reason = status.reason or "NotEnoughTasks"
+        return {"state": "waiting", "reason": reason, "message": status.message, "start": None}
+    message = "it has no pods; `kubectl describe` shows what its controller says"
+    return {"state": "empty", "message": message}
 
 
 def explain(cluster: Cluster, history: History, now: float, pod: Pod) -> dict[str, object]:

@@ -3,30 +3,29 @@ from collections.abc import Iterator
 from typing import Any
 
 from scheduler.core.model.amounts import describe, spell
-from scheduler.offline import snapshot
-from scheduler.offline.explain import explain, find_pod
-from slackwater.commands.snapshot import from_cluster
-from slackwater.outputs import warn
+from scheduler.offline.explain import explain_named
+from slackwater.commands.snapshot import opened
 from slackwater.render import columns, section, show_report
 
 NEAREST = 10
 
 
 def run(args: Namespace) -> int:
-    if args.snapshot:
-        taken = snapshot.read(args.snapshot).with_config(args.config)
-    else:
-        taken = from_cluster(args)
-    cluster, warnings = taken.cluster()
-    warn(warnings)
-    pod = find_pod(cluster, args.pod, args.namespace)
-    report = explain(cluster, taken.state.history, taken.time, pod)
-    show_report(report, _lines(report, all_nodes=args.all_nodes), as_json=args.json)
+    named = f"{args.pod}/{args.name}" if args.name else args.pod
+    with opened(args) as (taken, cluster):
+        report = explain_named(taken, cluster, named, args.namespace)
+        show_report(report, _lines(report, all_nodes=args.all_nodes), as_json=args.json)
     return 0
 
 
 def _lines(report: dict[str, Any], *, all_nodes: bool) -> Iterator[str]:
     waits = f" waits ({report['reason']})" if "reason" in report else ""
+    if job := report.get("job"):
+        name = "{namespace}/{kind}/{name}".format(**job)
+        if not report["pod"]:
+            yield f"{name}{waits}: {report['message']}"
+            return
+        yield "{}: of its {all} pods, {running} run and {waiting} wait".format(name, **job["pods"])
     yield f"{report['pod']}{waits}: {report['message']}"
     yield from (f"  {line}" for line in columns([row for row in _facts(report) if row[1]]))
     if "terms" not in report:

@@ -58,6 +58,12 @@ def slackwater(request):
     return request.getfixturevalue(request.param)
 
 
+def test_the_kubectl_plugin_is_installed_beside_it(slackwater):
+    *interpreter, script = slackwater
+    usage = run(*interpreter, script.with_name("kubectl-slackwater"), "get", "--help")
+    assert usage.startswith("usage: kubectl slackwater get")
+
+
 def test_one_pass_marks_offline_work(slackwater, tmp_path):
     for group in ("", "batch", "web"):
         directory = tmp_path / "cgroup" / group

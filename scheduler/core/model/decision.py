@@ -112,6 +112,10 @@ class Decision:
     # The free room that is kept for each user. It may leave out what nobody else could have used.
     reserved: Mapping[str, Amounts] = field(default_factory=dict)
     reserved_nodes: tuple[str, ...] = ()  # Where that is.
+    # Only from a survey, and as things stood before the first turn.
+    queues: tuple[QueueState, ...] = ()
+    fair_share: Mapping[str, float] = field(default_factory=dict)  # Each user's factor.
+    priorities: Mapping[str, int] = field(default_factory=dict)  # For each pod that waited.
 
     @property
     def nodes(self) -> dict[str, str]:

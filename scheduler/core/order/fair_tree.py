@@ -9,27 +9,34 @@ from scheduler.core.settings.schema import ROOT, Settings
 
 
 @dataclass
-class _Member:
+class Member:
     shares: int
     user: str = ""  # Empty for an account.
     usage: float = 0
+    account: str = ""  # Empty for a user.
     level: float = 0
-    members: list["_Member"] = field(default_factory=list)
+    members: list["Member"] = field(default_factory=list)
 
 
 def fair_share(
     settings: Settings, usage: Mapping[str, float], present: Iterable[str]
 ) -> dict[str, float]:
-    """Each user's factor. One that the config does not list has one share under the root."""
-    accounts = {ROOT: _Member(1)} | {each.name: _Member(each.shares) for each in settings.accounts}
+    """Each user's factor."""
+    users = {*settings.user_by_name, *usage, *present}
+    return _ranks(share_tree(settings, usage, users), len(users))
+
+
+def share_tree(settings: Settings, usage: Mapping[str, float], users: Iterable[str]) -> Member:
+    """The root. A user that the config does not list has one share under it."""
+    accounts = {ROOT: Member(1, account=ROOT)}
+    accounts |= {each.name: Member(each.shares, account=each.name) for each in settings.accounts}
     parents = {each.name: each.parent for each in settings.accounts}
     for name, parent in parents.items():
         accounts[parent].members.append(accounts[name])
-    users = sorted({*settings.user_by_name, *usage, *present})
-    for name in users:
+    for name in sorted(users):
         listed, used = settings.user_by_name.get(name), usage.get(name, 0)
         account, shares = (listed.account, listed.shares) if listed else (ROOT, 1)
-        accounts[account].members.append(_Member(shares, name, used))
+        accounts[account].members.append(Member(shares, name, used))
         while account:
             accounts[account].usage += used
             account = parents.get(account, "")
@@ -39,10 +46,10 @@ def fair_share(
             if member.shares:
                 part = member.shares / shares
                 member.level = part * each.usage / member.usage if member.usage else math.inf
-    return _ranks(accounts[ROOT], len(users))
+    return accounts[ROOT]
 
 
-def _ranks(root: _Member, count: int) -> dict[str, float]:
+def _ranks(root: Member, count: int) -> dict[str, float]:
     factors: dict[str, float] = {}
     stack = _ties(root.members)
     shared: tuple[int, int] | None = None  # A rank, and the depth of the stack that it ends at.
@@ -59,10 +66,10 @@ def _ranks(root: _Member, count: int) -> dict[str, float]:
     return factors
 
 
-def _ties(members: list[_Member]) -> list[list[_Member]]:
+def _ties(members: list[Member]) -> list[list[Member]]:
     """Lowest level first."""
 
-    def level(member: _Member) -> float:
+    def level(member: Member) -> float:
         return float(f"{member.level:.12g}")
 
     return [list(tied) for _, tied in itertools.groupby(sorted(members, key=level), level)]

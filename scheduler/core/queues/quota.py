@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.model.amounts import PODS, Amounts, add, spell, summed
-from scheduler.core.model.decision import Bounds
+from scheduler.core.model.decision import Bounds, QueueState
 from scheduler.core.model.grouping import grouped
 from scheduler.core.model.objects import Cause, Pod
 from scheduler.core.settings.schema import ROOT, Queue
@@ -59,6 +59,9 @@ class Queues:
     def dominant_share(self, name: str) -> float:
         """The largest fraction of the cluster that the queue holds of any resource."""
         return self._largest(self.used(name), self._pool)
+
+    def state(self, name: str) -> QueueState:
+        return QueueState(name, self.bounds[name], dict(self.used(name)), self.dominant_share(name))
 
     def load(self, name: str, extra: Amounts | None = None) -> float:
         """Use as a fraction of the queue's share; above 1 it is borrowing."""

@@ -9,6 +9,7 @@ from scheduler.live.accounts.demand import Demand
 from scheduler.live.accounts.idle_room import CAUSES, idle_room
 from scheduler.live.metrics import Metrics
 from tests.support.gangs import GROUP, pod_group
+from tests.support.lenders import BOTH, GIB, batch, lender
 from tests.support.scheduling import (
     BATCH_CPU,
     BATCH_MEMORY,
@@ -21,18 +22,7 @@ from tests.support.scheduling import (
     queue,
 )
 
-GIB = 1 << 30
-BOTH = f"{BATCH_CPU},{BATCH_MEMORY}"
 CAPPED = {"queues": [{"name": "q", "capability": {BATCH_CPU: 2000}}]}
-
-
-def lender(name, cores=4, gib=16, **options):
-    return node(name, more={BATCH_CPU: cores * 1000, BATCH_MEMORY: gib * GIB}, **options)
-
-
-def batch(name, cores=1, gib=1, more=None, **options):
-    amounts = {BATCH_CPU: cores * 1000, BATCH_MEMORY: gib * GIB, **(more or {})}
-    return pod(name, None, more=amounts, **options)
 
 
 def accounts(world):

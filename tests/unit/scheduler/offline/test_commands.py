@@ -4,11 +4,8 @@ import json
 
 import pytest
 
-from scheduler import state
-from scheduler.objects.kinds import KINDS
-from scheduler.offline.snapshot import Snapshot
-from slackwater.cli import main
-from tests.support.scheduling import GPU, NOW, flat, node, pod, pods
+from tests.support.scheduling import GPU, node, pod, pods
+from tests.support.snapshots import saved
 
 NODES = "name,cpu_milli,memory_mib,gpu,model\na-gpu,8000,32768,2,T4\nb-cpu,8000,32768,0,\n"
 PODS = "name,cpu_milli,memory_mib,num_gpu,creation_time,deletion_time\n"
@@ -16,30 +13,6 @@ QOS = {
     "qos": [{"name": "urgent", "priority": 100, "preempt": ["normal"]}],
     "allowedQos": ["normal", "urgent"],
 }
-
-
-@pytest.fixture
-def run(tmp_path, capsys, monkeypatch):
-    """Keyword arguments are files, with `_` for the dot. Gives the output, or the error."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, status=0, **files):
-        for name, content in files.items():
-            text = content if isinstance(content, str) else json.dumps(content)
-            (tmp_path / name.replace("_", ".")).write_text(text)
-        assert main(command.split()) == status
-        out, err = capsys.readouterr()
-        return err if status else json.loads(out) if "--json" in command else out
-
-    return run
-
-
-def saved(*manifests, **config):
-    objects = {
-        kind.name: [kind.trimmed(each) for each in flat(manifests) if each["kind"] == kind.name]
-        for kind in KINDS
-    }
-    return Snapshot(NOW, state.State(config), objects, "test").dumps()
 
 
 BUSY = saved(
