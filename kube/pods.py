@@ -130,7 +130,8 @@ def _owner(metadata: Fields, labels: Mapping[str, str]) -> str:
         kind, name = reference.text("kind"), reference.text("name")
         if kind == "ReplicaSet":
             return name.removesuffix(f"-{labels.get('pod-template-hash', '')}")
-        if kind != "Node" and reference.flag("controller"):  # A Node owns the static pods.
+        # A Node owns its static pods, and a Spark driver its executors.
+        if kind not in ("Node", "Pod") and reference.flag("controller"):
             return _CRON_RUN.sub("", name) if kind == "Job" else name
     names = (labels.get(key) for key in ("app.kubernetes.io/name", "app", "component"))
     return next(filter(None, names), metadata.text("generateName").rstrip("-"))

@@ -23,7 +23,7 @@ from cgroupfs.watch import Watcher
 from kube.pods import PodSet
 from policies.api.actions import BatchNames, Lent
 from policies.api.view import Harm, Reading, Sensor
-from policies.api.workload import Workload
+from policies.api.workload import Workload, ancestors
 from policies.guard.knobs import FROZEN
 from policies.readings.memory import MEMORY_USE, requested_bytes
 from policies.readings.usage import CPU_USED_US, NODE_CPU, NODE_MEMORY, NodeCpu
@@ -98,7 +98,7 @@ class Accountant:
             self.settle(now_s)
             left = handover.Handover(
                 time=time.time(),
-                unshown=list(self.book.unshown()),
+                unshown=self.book.close(),
                 node=self._node_cpu,
                 readings=self._cpu.readings,
                 tabs=self._tabs.by_cgroup,
@@ -148,12 +148,16 @@ class Accountant:
 
     def _follow_workloads(self, workloads: tuple[Workload, ...]) -> None:
         earlier = {each.cgroup for each in self._offline}
-        self._offline = [each for each in workloads if each.offline]
+        # A cgroup's counters include those of any workload inside it.
+        groups = {each.cgroup for each in workloads if each.offline}
+        self._offline = [
+            w for w in workloads if w.offline and groups.isdisjoint(ancestors(w.cgroup))
+        ]
         present = {each.cgroup for each in self._offline}
         parents = {parent_of(group) for group in present} - {""}
         self._cpu_is_due |= not (earlier <= present and parents <= self._cpu.parents)
         self._had_offline |= bool(present)
-        self._tabs.follow(workloads)
+        self._tabs.follow(self._offline, {each.cgroup for each in workloads if not each.offline})
         rates = defaultdict[tuple[Account, Labels], float](float)
         for workload in self._offline:
             asked, labels = workload.requests, (workload.namespace,)

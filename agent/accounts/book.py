@@ -1,6 +1,6 @@
 """Counters whose labels come from the cluster, in a bounded number of series."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ class Book:
         self._series: dict[Account, dict[Labels, _Series]] = {each: {} for each in ACCOUNTS}
         self._rates: dict[str, Rates] = {}
         self._now_s = self._shown_s = 0.0
+        self._closed = False
 
     def begin(self, now_s: float) -> None:
         """Each account always has a series, so that a metric that is lost cannot pass for 0."""
@@ -70,17 +71,22 @@ class Book:
         for labels, series in all_series.items():
             series.scrapes += 1
             is_new = series.scrapes <= ZEROS and self._now_s - series.born_s <= FRESH_S
-            shown[labels] = series.shown = 0.0 if is_new else series.total
+            if not (is_new or self._closed):
+                series.shown = series.total
+            shown[labels] = series.shown
         return shown
 
-    def unshown(self) -> Iterator[Entry]:
-        """What has been added since the last scrape, if the accounts are being scraped."""
+    def close(self) -> list[Entry]:
+        """What no scrape has seen, or now will. Nothing, if the accounts are not being scraped."""
+        self._closed = True
         if self._now_s - self._shown_s > FRESH_S:
-            return
-        for account, all_series in self._series.items():
-            for labels, series in all_series.items():
-                if amount := series.total - series.shown:
-                    yield Entry(account.name, labels, amount)
+            return []
+        return [
+            Entry(account.name, labels, series.total - series.shown)
+            for account, all_series in self._series.items()
+            for labels, series in all_series.items()
+            if series.total != series.shown
+        ]
 
     def _open(self, account: Account, labels: Labels) -> _Series:
         all_series = self._series[account]
@@ -90,8 +96,8 @@ class Book:
             if self._now_s - all_series[stillest].grew_s >= YIELDS_S:
                 del all_series[stillest]
             else:
-                pairs = zip(account.labels, labels, strict=True)
-                labels = tuple(value if label in KINDS else OTHER for label, value in pairs)
+                pairs = zip(account.labels[1:], labels[1:], strict=True)
+                labels = (OTHER, *(v if label in KINDS else v and OTHER for label, v in pairs))
         return all_series.setdefault(labels, _Series(self._now_s))
 
 

@@ -38,17 +38,19 @@ class Tabs:
         self.cores: float | None = None
         """What offline work has used of late."""
         self._book, self._cpu = book, cpu
+        self._online: Set[str] = frozenset()
 
-    def follow(self, workloads: Iterable[Workload]) -> None:
-        """A tab stays open while its cgroup lasts, even if the pod's object has gone."""
-        for workload in workloads:
+    def follow(self, offline: Iterable[Workload], online: Set[str]) -> None:
+        """A pod's tab stays open while its cgroup lasts, even if the pod's object has gone."""
+        for group in online & self.by_cgroup.keys():
+            del self.by_cgroup[group]
+        for workload in offline:
             tab = self.by_cgroup.get(workload.cgroup)
-            if not workload.offline:
-                self.by_cgroup.pop(workload.cgroup, None)
-            elif tab is None or (tab.ended_for_s is not None and workload.kind != "pod"):
-                self.by_cgroup[workload.cgroup] = Tab(
-                    workload.namespace, workload.owner_name, workload.uid, workload.grace_s
-                )
+            if tab is None or (tab.ended_for_s is not None and workload.kind != "pod"):
+                tab = Tab(workload.namespace, workload.owner_name, workload.uid, workload.grace_s)
+                tab.at_stake_s = 0.0 if workload.cgroup in self._online else None
+                self.by_cgroup[workload.cgroup] = tab
+        self._online = online
 
     def note_loss(self, workload: Workload, cause: Cause) -> None:
         if (tab := self.by_cgroup.get(workload.cgroup)) is None:
@@ -69,6 +71,9 @@ class Tabs:
         gains, total_s = self._cpu.measure(present, live - present, span_s, cpus), 0.0
         for group, tab in list(self.by_cgroup.items()):
             reading = self._cpu.readings.get(group)
+            if reading and not tab.uid and group not in present:  # No rule names it any more.
+                self._book_losses(self.by_cgroup.pop(group), span_s)
+                continue
             if tab.ended_for_s is None:
                 used_s = gains.used_us.get(group, 0) / 1e6
                 self._book.add(CPU_USED, (tab.namespace,), used_s)

@@ -130,12 +130,10 @@ class Publisher:
                 )
             )
 
-    @property
-    def offered(self) -> Mapping[str, int]:
+    def offered(self, now_s: float) -> Mapping[str, int]:
         """What the Lease really vouches for, by resource name."""
-        return (
-            self._terms.offered if self.state in ("offering", "held") and not self._dry_run else {}
-        )
+        stands = self.state in ("offering", "held") and now_s - self._renewed_s <= LEASE_S
+        return self._terms.offered if stands and not self._dry_run else {}
 
     def collect(self, *, wait: bool = False) -> None:
         if update := self._task.collect(wait=wait):

@@ -370,7 +370,7 @@ class Engine:
                 workloads=self.inventory.workloads,
                 pods=self.pods,
                 harm=self.harm.latest,
-                offered=publisher.offered if publisher else {},
+                offered=publisher.offered(now_s) if publisher else {},
                 changes=() if self.dry_run else changes,
                 losses=self.actions.evictions.take_losses(),
             )

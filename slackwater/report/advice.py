@@ -87,7 +87,8 @@ def _of_lending(summary: Summary, *, is_calm: bool) -> Iterator[str]:
             else "Nothing is lent. The chart's lending=true offers idle capacity to batch pods."
         )
     idle = scheduler.get("idleCoreHours", {})
-    if (share := percent_of(sum(idle.values()), cpu["lent"]) or 0) >= IDLE:
+    watched = (cpu["lent"] or 0) * scheduler.get("coveragePercent", 0) / 100
+    if (share := percent_of(sum(idle.values()), watched) or 0) >= IDLE:
         why, remedy = IDLE_CAUSES.get(next(iter(idle)), ("", ""))
         yield f"{percent(min(share, 100))} of the CPU on offer stayed idle. {why}. {remedy}"
     if (used := percent_of(cpu["used"], cpu["requested"])) is not None and used < UNUSED:

@@ -27,6 +27,11 @@ def caveats(history: History) -> Iterator[str]:
         yield "No online wait was measured. That takes `preemption` or `eviction`, and online work."
     if not any(tally.rows for tally in history.scheduler.values()):
         yield "The server has none of the scheduler's accounts, so what waited for room is unknown."
+    elif (led_s := history.scheduler["covered"].total() or 0) < 0.95 * history.period.seconds:
+        yield (
+            f"The scheduler's accounts cover only {duration(led_s)}. What waited for room, and "
+            "what stayed idle, is of that time alone."
+        )
     yield from _gaps(history)
     if history.restarts:
         yield (
@@ -69,5 +74,5 @@ def _gaps(history: History) -> Iterator[str]:
         ]
         yield (
             f"The server has no sample of any agent for {some(spans)}. The charts are blank there. "
-            "Between two samples of one agent, the totals still hold what it counted."
+            "What an agent counted meanwhile is in the totals, but its waits may not be."
         )

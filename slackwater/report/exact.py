@@ -1,16 +1,17 @@
-"""The accounts that money and blame depend on, read to the sample."""
+"""The accounts of the node and of offline work, read to the sample and across any gap."""
 
 from collections import defaultdict
 
 from agent.accounts.book import FRESH_S
-from agent.accounts.catalogue import ACCOUNTED, CPU_LOST, CPU_USED, LOSSES, Account
+from agent.accounts.catalogue import ACCOUNTED, ACCOUNTS, Account
 from agent.accounts.handover import LONGEST_S
 from slackwater.prometheus.client import Prometheus
 from slackwater.prometheus.counters import Key, Rise, extend, read_rises, whole
 from slackwater.prometheus.promql import Selector
 from slackwater.report.tally import Tally
 
-EXACT = (ACCOUNTED, CPU_USED, LOSSES, CPU_LOST)
+# Waits have many more series, and are shown as shares, which a gap does not change.
+EXACT = tuple(each for each in ACCOUNTS if not each.name.startswith(("online_", "service_")))
 LOOK_BACK = "10m"
 
 
@@ -42,7 +43,7 @@ class ExactAccounts:
             extend(rises, page)
 
     def tally(self, account: Account) -> Tally:
-        return Tally([(dict(key), rise.gained) for key, rise in self._rises[account].items()])
+        return Tally({key: rise.gained for key, rise in self._rises[account].items()})
 
     def restarts(self) -> dict[str, int]:
         """By node. A new pod of the agent may be a new series, and then nothing is reset."""

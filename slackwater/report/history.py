@@ -9,11 +9,11 @@ from itertools import pairwise
 from statistics import median
 
 from agent.accounts import catalogue
-from agent.accounts.catalogue import ACCOUNTED, ACCOUNTS, WAITED_BESIDE, Account
+from agent.accounts.catalogue import ACCOUNTED, ACCOUNTS, OTHER, WAITED_BESIDE, Account
 from basics.errors import InputError, RunError
 from slackwater.page import wording
 from slackwater.prometheus.access import Period
-from slackwater.prometheus.client import Prometheus
+from slackwater.prometheus.client import Prometheus, TooMuch
 from slackwater.prometheus.progress import with_progress
 from slackwater.prometheus.promql import Selector
 from slackwater.report.exact import EXACT, ExactAccounts
@@ -33,7 +33,6 @@ _STATES = {
     "weak": "slackwater_weak_pairings{} > 0",
     "ineffective": "slackwater_ineffective{} > 0",
 }
-_SCHEDULER = "slackwater_scheduler"
 
 
 @dataclass
@@ -50,7 +49,7 @@ class History:
     """1 for each, with the labels of `slackwater_info`."""
     states: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     scheduler: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    """By metric. A gauge's amounts are its values times the seconds for which it had them."""
+    """A gauge's amounts are its values times the seconds for which it had them."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -72,8 +71,8 @@ class _Reader:
         steps: list[tuple[str, Callable[[], None]]] = [("the agents' states", self._states)]
         for page in self._pages:
             day = f"from {wording.moment(page.start_s)}"
-            steps.append((f"offline use {day}", partial(self._exact.read, *page)))
-            steps.append((f"the accounts {day}", partial(self._accounts, page)))
+            steps.append((f"the accounts {day}", partial(self._exact.read, *page)))
+            steps.append((f"the waits {day}", partial(self._waits, page)))
             steps.append((f"the chart {day}", partial(self._chart, page)))
             steps.append((f"the scheduler's metrics {day}", partial(self._scheduler, page)))
         steps += [("the jobs beside services", partial(self._beside, p)) for p in self._pages]
@@ -112,7 +111,12 @@ class _Reader:
                 "scrapes an agent twice, or two clusters have a node of one name. Choose one "
                 'with --selector, such as job="slackwater-agent" or cluster="east"'
             )
-        return median(intervals)
+        if period.seconds < 3 * (scrape_s := median(intervals)):
+            raise InputError(
+                f"--since: the agents are scraped every {wording.duration(scrape_s)}, and a report "
+                "needs three times that at least"
+            )
+        return scrape_s
 
     def _states(self) -> None:
         of, end_s, lately = self._selector.of, self._period.end_s, self._window_s(0)
@@ -127,21 +131,28 @@ class _Reader:
             )
             self._history.states[state].add(self._server.at(query, end_s))
 
-    def _accounts(self, page: Period) -> None:
+    def _waits(self, page: Period) -> None:
         for account in (each for each in ACCOUNTS if each not in (*EXACT, WAITED_BESIDE)):
-            self._sum(self._history.accounts[account], account, self._selector, page)
+            form = _increase(self._selector.of(account.metric), "node", *account.labels)
+            self._add(self._history.accounts[account], form, page)
 
     def _beside(self, page: Period) -> None:
         """Only for the services that are shown, since every job that ran may have a series."""
         tallies = self._history.accounts
         names = [name for _, name in worst_services(tallies[catalogue.SPELL_WAITED])]
-        selector = self._selector.among("workload", [*names, catalogue.OTHER])
-        self._sum(tallies[WAITED_BESIDE], WAITED_BESIDE, selector, page)
+        series = self._selector.among("workload", [*names, OTHER]).of(WAITED_BESIDE.metric)
+        self._add(tallies[WAITED_BESIDE], _increase(series, *WAITED_BESIDE.labels), page)
 
-    def _sum(self, tally: Tally, account: Account, selector: Selector, page: Period) -> None:
-        labels = ", ".join(("node", *account.labels))
-        query = f"sum by ({labels}) (increase({selector.of(account.metric)}[{page.seconds}s]))"
-        tally.add(self._server.at(query, page.end_s))
+    def _add(self, tally: Tally, form: Callable[[int], str], page: Period) -> None:
+        """`form` gives the query for a window of so many seconds."""
+        try:
+            tally.add(self._server.at(form(page.seconds), page.end_s))
+        except TooMuch:
+            if page.seconds < 2 * self._window_s(0):
+                raise
+            middle_s = page.start_s + page.seconds // 2
+            self._add(tally, form, Period(page.start_s, middle_s))
+            self._add(tally, form, Period(middle_s, page.end_s))
 
     def _chart(self, page: Period) -> None:
         history = self._history
@@ -155,21 +166,33 @@ class _Reader:
                 history.rates.setdefault(account, {}).update(series.samples)
 
     def _scheduler(self, page: Period) -> None:
-        of, tallies = self._selector.of, self._history.scheduler
-        for name in ("wait_seconds_sum", "wait_seconds_count"):
-            query = f"sum by (queue) (increase({of(f'{_SCHEDULER}_{name}')}[{page.seconds}s]))"
-            tallies[name].add(self._server.at(query, page.end_s))
-        step_s = max(min(page.seconds // 100, 60), 1)
-        for name, labels in (("idle_lent", "resource, cause"), ("waiting_demand", "resource")):
-            gauge = f"sum by ({labels}) ({of(f'{_SCHEDULER}_{name}')})"
-            query = f"{step_s} * sum_over_time({gauge}[{page.seconds}s:{step_s}s])"
-            tallies[name].add(self._server.at(query, page.end_s))
+        def of(name: str) -> str:
+            return self._selector.of(f"slackwater_scheduler_{name}")
+
+        step_s, demand = max(min(page.seconds // 100, 60), 1), of("waiting_demand")
+        for name, form in {
+            "waited": _increase(of("wait_seconds_sum")),
+            "binds": _increase(of("wait_seconds_count")),
+            "idle": _integral(f"sum by (resource, cause) ({of('idle_lent')})", step_s),
+            "demand": _integral(f"sum by (resource) ({demand})", step_s),
+            "covered": _integral(f"group({demand})", step_s),
+        }.items():
+            self._add(self._history.scheduler[name], form, page)
 
     def _window_s(self, step_s: float) -> int:
         """A rate needs two samples, and one may be missed."""
         return math.ceil(max(step_s, 3 * self._history.scrape_s))
 
 
+def _increase(series: str, *labels: str) -> Callable[[int], str]:
+    return lambda window_s: f"sum by ({', '.join(labels)}) (increase({series}[{window_s}s]))"
+
+
+def _integral(gauge: str, step_s: int) -> Callable[[int], str]:
+    return lambda window_s: f"{step_s} * sum_over_time({gauge}[{window_s}s:{step_s}s])"
+
+
 def worst_services(waited: Tally) -> list[tuple[str, ...]]:
-    amounts = waited.by_all("workload_namespace", "workload")
-    return [service for service, seconds in amounts.items() if seconds][:SERVICES]
+    """Without those that the agents have pooled, which are no one service."""
+    amounts = waited.by_all("workload_namespace", "workload").items()
+    return [service for service, seconds in amounts if seconds and OTHER not in service][:SERVICES]

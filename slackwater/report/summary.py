@@ -184,15 +184,16 @@ def _scheduler(history: History) -> Summary | None:
     tallies = history.scheduler
     if not any(tally.rows for tally in tallies.values()):
         return None
-    waited, binds = tallies["wait_seconds_sum"].total(), tallies["wait_seconds_count"].total()
-    demand = tallies["waiting_demand"].total(resource="cpu")
+    waited, binds = tallies["waited"].total(), tallies["binds"].total()
+    demand, covered_s = tallies["demand"].total(resource="cpu"), tallies["covered"].total() or 0
     return {
         "meanWaitSeconds": _scaled(waited, binds) if binds else None,
-        "meanWaitingCores": _scaled(demand, 1000 * history.period.seconds),
+        "meanWaitingCores": _scaled(demand, 1000 * covered_s) if covered_s else None,
+        "coveragePercent": min(100 * covered_s / history.period.seconds, 100),
         **{
             key: {
                 cause: amount / unit
-                for cause, amount in tallies["idle_lent"].by("cause", resource=resource).items()
+                for cause, amount in tallies["idle"].by("cause", resource=resource).items()
                 if amount
             }
             for key, resource, unit in (

@@ -5,16 +5,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from slackwater.prometheus.client import Series
+from slackwater.prometheus.counters import Key
 
 
 @dataclass
 class Tally:
     """One without rows is of a metric that the server does not have. That is not zero."""
 
-    rows: list[tuple[Mapping[str, str], float]] = field(default_factory=list)
+    rows: dict[Key, float] = field(default_factory=dict)
 
     def add(self, answer: Iterable[Series]) -> None:
-        self.rows += ((each.labels, value) for each in answer for _, value in each.samples)
+        for series in (each for each in answer if each.samples):
+            key = series.key
+            self.rows[key] = self.rows.get(key, 0) + sum(value for _, value in series.samples)
 
     def total(self, **where: str) -> float | None:
         return sum(self._amounts((), where).values()) if self.rows else None
@@ -30,7 +33,8 @@ class Tally:
     ) -> dict[tuple[str, ...], float]:
         """The largest first."""
         sums = defaultdict[tuple[str, ...], float](float)
-        for has, amount in self.rows:
+        for key, amount in self.rows.items():
+            has = dict(key)
             if all(has.get(label, "") == value for label, value in where.items()):
                 sums[tuple(has.get(label, "") for label in labels)] += amount
         return dict(sorted(sums.items(), key=lambda item: (-item[1], item[0])))

@@ -15,7 +15,8 @@ from tests.node.chart import (
     IMAGE,
     agent_pod,
     agent_process,
-    agent_status, agent_total,
+    agent_status,
+    agent_total,
     install_chart,
     uninstall_chart,
 )

@@ -21,6 +21,7 @@ FEATURES = [
     ("feature", {"feature": "dynCache", "support": "unavailable"}, 1),
     ("weak_pairings", {"feature": "preemption.cpu"}, 2),
 ]
+POOLED = waits(c.OTHER, c.OTHER, c.OTHER, 0.9)
 LOSSES = [*loss(29 * HOUR_S, "evicted", 7200), *loss(240, "disrupted", 3600)]
 LIVES = [
     Life(
@@ -38,6 +39,7 @@ LIVES = [
     Life("restarts", "a", SPAN_S - 720, 7200, events=loss(DAY_S, "oom_killed", 720)),
     Life("restarts", "a", 7080, target={"pod": "new"}),
     Life("gap", "a", SHORT_S, unscraped=range(1800, 5400)),
+    Life("edge", "a", SPAN_S, unscraped=range(10 * HOUR_S, 20 * HOUR_S), rates=POOLED),
     Life("late", "a", OLD_S, unscraped=range(HOUR_S + 1, OLD_S + 1)),
     Life("dropped", "a", SHORT_S, dropped=(c.CPU_USED, c.LOSSES, c.WAITED)),
     Life("twice", "a", SHORT_S),
@@ -50,7 +52,9 @@ LIVES = [
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     home = tmp_path_factory.mktemp("prometheus")
-    backfill(home, [*joined(LIVES), *scheduler("plain", SPAN_S + HOUR_S)])
+    backfill(
+        home, [*joined(LIVES), *scheduler("plain", SPAN_S + HOUR_S), *scheduler("edge", 6 * HOUR_S)]
+    )
     with Server(home) as server:
         yield server.url
 
@@ -119,6 +123,29 @@ def test_a_gap_in_the_scrapes_is_blank_and_named_but_loses_nothing(report, tmp_p
     assert [area.count("M") for area in areas] == [2, 2]
 
 
+def test_a_gap_between_two_pages_and_one_in_the_schedulers_history(report):
+    found = report("edge", SPAN_S)
+    assert (found["coreHours"]["percentWithoutBatch"], found["gibHours"]["won"]) == (25, 240)
+    assert found["scheduler"]["meanWaitingCores"] == pytest.approx(6)
+    assert any("scheduler's accounts cover only 6 h" in each for each in found["warnings"])
+    assert found["services"] == []
+
+
+def test_a_server_that_allows_few_samples_is_asked_in_smaller_pieces(tmp_path, capsys):
+    backfill(tmp_path, [*joined([Life("c", "a", DAY_S)]), *scheduler("c", DAY_S)])
+    with Server(tmp_path, flags=["--query.max-samples=400"]) as server:
+        assert command(server.url, "c", DAY_S, "--json") == 0, capsys.readouterr().err
+    found = json.loads(capsys.readouterr().out)
+    assert (found["coreHours"]["won"], found["online"]["waitPercent"]["cpu"]) == pytest.approx(
+        (72, 0.5)
+    )
+
+
+def test_a_period_of_too_few_scrapes_is_refused(url, capsys):
+    assert command(url, "plain", 300, "--json") == 2
+    assert "scraped every 2 min" in capsys.readouterr().err
+
+
 def test_what_an_agent_counted_before_its_first_scrape_is_left_out(report, tmp_path):
     found = report("late", SHORT_S, "--out=page.html")
     assert (found["coreHours"]["used"], found["coveragePercent"]) == pytest.approx((3, 50))
@@ -168,7 +195,7 @@ def test_a_server_that_dies_midway_leaves_the_old_page(tmp_path, capsys, monkeyp
         assert command(server.url, "c", SHORT_S, f"--out={page}") == 1
     out, err = capsys.readouterr()
     assert (out, page.read_text()) == ("", "last week's")
-    assert "no report, since the accounts from 2025-12-31 22:00 could not be read" in err
+    assert "no report, since the waits from 2025-12-31 22:00 could not be read" in err
 
 
 def test_names_stay_text_in_queries_and_the_terminal(url, report, capsys):

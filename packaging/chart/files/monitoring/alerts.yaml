@@ -65,7 +65,7 @@ groups:
       - alert: SlackwaterServiceWaits
         expr: >-
           sum by (node, workload_namespace, workload)
-          (rate(slackwater_service_wait_beside_seconds_total{offline_workload!=""}[10m])) > 0.1
+          (rate(slackwater_service_wait_beside_seconds_total{workload!="(other)",offline_workload!=""}[10m])) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agent.accounts import handover
 from agent.accounts.book import LAPSES_S, YIELDS_S, Book
-from agent.accounts.catalogue import ACCOUNTS, CPU_USED, LOSSES
+from agent.accounts.catalogue import ACCOUNTS, CPU_USED, LOSSES, OTHER, WAITED_BESIDE
 from agent.report.metrics import Metrics
 from agent.report.progress import Progress
 from kube import offer_lease
@@ -17,6 +17,7 @@ from kube.pods import parse_pod
 from tests.support.busynode import CPU, GIB, FakeApi, Machine, batch_pod, offline_pod
 from tests.support.guarded import GuardedNode
 from tests.support.pods import pod_manifest
+from tests.support.rig import OFFLINE
 
 USED, LOST = "offline_cpu_seconds", "offline_lost_cpu_seconds"
 DISRUPTED = {"type": "DisruptionTarget", "status": "True"}
@@ -248,6 +249,51 @@ def test_the_lease_tells_of_the_nodes_health(api):
     assert "eviction" not in told["failed"]
 
 
+def test_nothing_is_lent_once_the_lease_has_run_out(api):
+    agent = api.agent("overSubscription")
+    agent.run(100)
+    api.refusals["/leases"] = 500
+    agent.run(100)
+    before = totals(agent)[("lent_cpu_seconds",)]
+    agent.run(100)
+    assert totals(agent)[("lent_cpu_seconds",)] == before > 0
+
+
+def test_a_pod_that_turns_offline_does_not_lose_its_online_past(api):
+    api.add(pod_manifest("job"), cpu=1000)
+    agent = api.agent("preemption")
+    agent.run(600, 60)
+    api.manifests["job"]["metadata"]["annotations"] = OFFLINE
+    api.changed()
+    agent.look(1)
+    agent.run(60)
+    api.manifests["job"]["status"] |= {"conditions": [DISRUPTED], "phase": "Failed"}
+    api.machine.end_pod("job")
+    api.changed()
+    agent.run(60)
+    found = totals(agent)
+    assert found[LOST, "default", "disrupted"] == found[USED, "default"] == 60
+
+
+@pytest.mark.parametrize(
+    ("groups", "used_s"), [([], 100), (["batch"], 200), (["batch", "batch/etl"], 200)]
+)
+def test_a_change_of_rules_counts_no_cgroup_twice_or_too_long(api, groups, used_s):
+    machine = api.machine
+    machine.groups["etl"], machine.cpu["etl"] = machine.root / "batch/etl", 1000
+    machine.groups["etl"].mkdir(parents=True)
+    machine.advance(0)
+
+    def rules(groups):
+        return [{"cgroup": group, "offline": True} for group in groups]
+
+    agent = api.agent("preemption", workloads=rules(["batch/etl"]))
+    agent.run(100)
+    agent.reload(machine.config("preemption", workloads=rules(groups)))
+    agent.run(100)
+    assert totals(agent)[USED, ""] == pytest.approx(used_s)
+
+
 # Restarts
 
 
@@ -267,7 +313,8 @@ def test_a_restart_loses_nothing_and_counts_nothing_twice(api, monkeypatch):
     agent.run(60)
     scraped = Counter(totals(agent))
     agent.run(10)
-    agent = restarted(api, agent, monkeypatch, 30, lambda: api.remove("ends"))
+    old, agent = agent, restarted(api, agent, monkeypatch, 30, lambda: api.remove("ends"))
+    assert scrape(old) == scraped  # It answers for a moment longer.
     agent.run(20)
     assert {*scrape(agent).values(), *scrape(agent).values()} == {0}
     scraped.update(scrape(agent))
@@ -341,6 +388,16 @@ def test_a_series_that_stands_still_yields_its_place_and_later_lapses():
     assert book.show(LOSSES) == {("late", "evicted"): 1, ("(other)", "evicted"): 1}
 
 
+def test_a_pooled_wait_beside_no_job_stays_so():
+    book = Book()
+    book.begin(0)
+    for number in range(WAITED_BESIDE.limit + 1):
+        book.add(WAITED_BESIDE, ("shop", f"web-{number}", "", ""), 1)
+    assert [each for each in book.close() if OTHER in each.labels] == [
+        (WAITED_BESIDE.name, (OTHER, OTHER, "", ""), 1)
+    ]
+
+
 def test_a_first_scrape_long_after_the_start_shows_no_rise():
     book = Book()
     book.begin(0)
@@ -370,6 +427,7 @@ def test_ended_jobs_are_forgotten(api):
         ({"ownerReferences": [{"kind": "Job", "name": "x" * 999, "controller": True}]}, "x" * 63),
         ({"ownerReferences": [{"kind": "Job", "name": "load-2", "controller": True}]}, "load-2"),
         ({"ownerReferences": [{"kind": "Node", "name": "n", "controller": True}]}, ""),
+        ({"ownerReferences": [{"kind": "Pod", "name": "driver", "controller": True}]}, ""),
         ({"labels": {"app": "web"}, "generateName": "other-"}, "web"),
         ({"generateName": "step-"}, "step"),
         ({}, ""),
