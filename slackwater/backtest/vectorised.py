@@ -131,14 +131,15 @@ def _error_percent(errors: Array, risk_percent: float) -> tuple[Array, Array]:
     judged = before[np.maximum(slots - HORIZON_SLOTS, 0)] - before[np.maximum(first, 0)]
     skipped = (judged * risk_percent / 100).astype(np.int16).reshape(-1, HORIZON_SLOTS, 1)
 
-    by_rank = np.argsort(errors, kind="stable").astype(np.int32)
+    # Of two equal errors the later is the worse. An unknown one gets a slot that is never over.
+    never = len(errors)
+    by_rank = np.append(np.argsort(errors, kind="stable")[::-1], never).astype(np.int32)
     ranks = np.empty_like(slots)
-    ranks[by_rank] = slots
-    ranks[~known] = -1
+    ranks[by_rank[:-1]] = slots
+    ranks[~known] = never
     enough = int(skipped.max()) + 1 + (2 * EPISODE_SLOTS + 1) + HORIZON_SLOTS
-    weeks = windows(ranks, -WEEK_SLOTS, -1, fill=-1)[::HORIZON_SLOTS]
-    picked = np.sort(np.partition(weeks, -enough)[:, -enough:])[:, ::-1]
-    candidates = np.where(picked < 0, len(errors), by_rank[picked])[:, np.newaxis]
+    weeks = windows(ranks, -WEEK_SLOTS, -1, fill=never)[::HORIZON_SLOTS]
+    candidates = by_rank[np.sort(np.partition(weeks, enough)[:, :enough])][:, np.newaxis]
 
     over = candidates < (slots - HORIZON_SLOTS).reshape(-1, HORIZON_SLOTS, 1)
     worst = np.take_along_axis(candidates, over.argmax(axis=2)[..., np.newaxis], axis=2)
