@@ -132,7 +132,7 @@ def _of_nodes(fleet: Fleet) -> Iterator[Finding]:
         ),
         "relabelled": (
             lambda x: len(x.node.targets) > 1 and not x.node.is_scraped_twice,
-            "The exporter's labels changed on {}, whose histories were joined",
+            "The exporter had several sets of labels on {}, and their histories were joined",
         ),
         "noIowait": (
             lambda x: "cpu" in x.accounts and not all(t.has_iowait for t in x.node.targets),
