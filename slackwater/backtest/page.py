@@ -126,7 +126,7 @@ def _chart(fleet: Fleet, resource: Lent) -> Chart:
         for each in (used, offered)
     )
     layers = [Layer("used today", "online", online), Layer("on offer", "batch", offer)]
-    return Chart(TITLES[resource], [fleet.start_s(slot) for slot in starts], layers)
+    return Chart(TITLES[resource], [fleet.start_s(slot + starts.step) for slot in starts], layers)
 
 
 def _policies(summary: Summary) -> Iterator[Block]:
@@ -193,7 +193,7 @@ def _node_table(nodes: Sequence[Summary]) -> Table:
 def _advice(fleet: Fleet, summary: Summary) -> Iterator[str]:
     cpu, memory = summary["resources"]["cpu"], summary["resources"]["memory"]
     if not (cpu["offeredHours"] or memory["offeredHours"]):
-        yield "With these settings the fleet has nothing to lend. --config tries others."
+        yield "With these settings the fleet has nothing to lend. `--config` tries others."
         return
     yield (
         "Find the batch work that could move here: builds, data jobs and whatever else may wait "
@@ -214,7 +214,7 @@ def _advice(fleet: Fleet, summary: Summary) -> Iterator[str]:
     ]
     where = f", such as {some([each['name'] for each in calm[:3]])}" if calm else ""
     yield (
-        f"Try it on a few nodes{where}. There, slackwater doctor tells what the kernel can "
+        f"Try it on a few nodes{where}. There, `slackwater doctor` tells what the kernel can "
         "protect, and a dry run changes nothing."
     )
     judged.sort(key=lambda each: -each[resource]["overrunPercent"])
@@ -224,5 +224,5 @@ def _advice(fleet: Fleet, summary: Summary) -> Iterator[str]:
             f"where batch work would be disturbed most: {some(wild)}."
         )
     if summary["worth"] is None:
-        yield "To see the offer in money, run this again with --cpu-price and --memory-price."
-    yield "After a week, slackwater report shows what was really used, and whether services waited."
+        yield "To see the offer in money, run this again with `--cpu-price` and `--memory-price`."
+    yield "After a week, `slackwater report` shows what was used, and whether services waited."
