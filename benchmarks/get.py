@@ -51,8 +51,9 @@ def measure(path: Path, view: str) -> tuple[float, float]:
     """Seconds by the clock, and of CPU."""
     command = [sys.executable, "-m", "slackwater", "get", view, f"--snapshot={path}"]
     started, before = time.monotonic(), sum(os.times()[2:4])
-    if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
-        raise OSError(f"get {view} failed")
+    done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise OSError(f"get {view}: {done.stderr.strip()}")
     return time.monotonic() - started, sum(os.times()[2:4]) - before
 
 
