@@ -1,6 +1,5 @@
 """A cluster at one moment: all that a decision depends on, and nothing else of its objects."""
 
-import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -91,28 +90,13 @@ def _put_pods(
 
 
 def read(path: Path) -> Snapshot:
-    if (data := _as_written(path)) is not None:
-        return _checked(data, str(path))
     return loads(read_text(path, limit_bytes=LIMIT_BYTES), str(path))
-
-
-def _as_written(path: Path) -> Any:
-    """A file that no editor has touched needs no guess at its encoding. None for any other."""
-    with contextlib.suppress(OSError, ValueError):
-        if path.is_file() and path.stat().st_size <= LIMIT_BYTES:
-            with path.open("rb") as file:
-                if FORMAT.encode() in file.read(64):
-                    return from_json(path.read_bytes(), allow_inf_nan=False)
-    return None
 
 
 def loads(text: str, source: str) -> Snapshot:
     # Large JSON of another kind, such as kubectl prints, would take gigabytes to parse.
     is_foreign = len(text) > 1 << 20 and FORMAT not in text
-    return _checked(None if is_foreign else _parse(text, source), source)
-
-
-def _checked(data: Any, source: str) -> Snapshot:
+    data = None if is_foreign else _parse(text, source)
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise InputError(f"{source}: not a file that `slackwater snapshot` wrote")
     if (version := data.get("version")) != VERSION:
