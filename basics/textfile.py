@@ -31,7 +31,8 @@ def read_text(path: Path, *, limit_bytes: int) -> str:
     encoding = bytesense.from_bytes(data, cp_isolation=_ENCODINGS, encoding_hint="utf_8").encoding
     if encoding is None or "\0" in (text := data.decode(encoding)):
         raise InputError(f"{path}: not a text file, or a damaged one; save it as UTF-8")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def parse_json(text: str, *, source: str, max_depth: int = 64, max_values: int = 0) -> Any:

@@ -55,6 +55,7 @@ BENCHMARKS = (
     Benchmark("bind_rate", "Bind rate", (Chart("binds a second", ("Binds/s, first to last",)),)),
     Benchmark("scale", "The scheduler at scale"),
     Benchmark("get", "`get` on a snapshot of 5,000 nodes"),
+    Benchmark("backtest", "Backtesting a fleet from Prometheus"),
     Benchmark("failover", "Killing the leader midway"),
     Benchmark(
         "gpu_trace", "Alibaba's 2023 GPU trace", (Chart("GPUs", ("GPUs stranded",)),), "scheduling"

@@ -12,7 +12,7 @@ from basics.printable import printable
 
 def show(lines: Iterable[str]) -> None:
     for line in lines:
-        print(_printable(line).rstrip())
+        print(printable(line).rstrip())
 
 
 def show_report(report: Mapping[str, Any], lines: Iterable[str], *, as_json: bool) -> None:
@@ -38,7 +38,7 @@ def section(title: str, lines: Iterable[str]) -> list[str]:
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """One line for each row, however narrow the terminal, so that `grep` finds all of it."""
-    cells = [[_printable(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip_longest(*cells, fillvalue="")]
     return [
         "  ".join(
@@ -46,10 +46,6 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
         )
         for row in cells
     ]
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else printable(text)
 
 
 def _width(text: str) -> int:

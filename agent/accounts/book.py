@@ -63,7 +63,7 @@ class Book:
             series.grew_s = self._now_s
 
     def show(self, account: Account) -> dict[Labels, float]:
-        """For a scrape. A new series shows 0 at first, or Prometheus would miss its first rise."""
+        """For a scrape. A new sparse series shows 0 at first, or `increase` would miss it."""
         all_series, old_s = self._series[account], self._now_s - LAPSES_S
         for labels in [each for each in _named(all_series) if all_series[each].grew_s < old_s]:
             del all_series[labels]
@@ -71,7 +71,7 @@ class Book:
         for labels, series in all_series.items():
             series.scrapes += 1
             is_new = series.scrapes <= ZEROS and self._now_s - series.born_s <= FRESH_S
-            if not (is_new or self._closed):
+            if not ((is_new and account.sparse) or self._closed):
                 series.shown = series.total
             shown[labels] = series.shown
         return shown

@@ -19,6 +19,8 @@ class Account:
     labels: tuple[str, ...] = ()
     limit: int = 20
     """Of its series with names."""
+    sparse: bool = False
+    """It rises seldom, so a series' first rise may be all that there is to see."""
 
     @property
     def metric(self) -> str:
@@ -46,13 +48,22 @@ ACCOUNTS = (
         _NAMESPACE,
     ),
     PAUSED := Account(
-        "offline_paused_seconds", "Time paused, summed over offline workloads.", _NAMESPACE
+        "offline_paused_seconds",
+        "Time paused, summed over offline workloads.",
+        _NAMESPACE,
+        sparse=True,
     ),
     LOSSES := Account(
-        "offline_losses", "Offline workloads that were evicted or killed.", (*_NAMESPACE, "cause")
+        "offline_losses",
+        "Offline workloads that were evicted or killed.",
+        (*_NAMESPACE, "cause"),
+        sparse=True,
     ),
     CPU_LOST := Account(
-        "offline_lost_cpu_seconds", "CPU time that those had used.", (*_NAMESPACE, "cause")
+        "offline_lost_cpu_seconds",
+        "CPU time that those had used.",
+        (*_NAMESPACE, "cause"),
+        sparse=True,
     ),
     ONLINE := Account("online_seconds", "Time measured, summed over online workloads.", _NAMESPACE),
     WAITED := Account(
@@ -64,14 +75,19 @@ ACCOUNTS = (
         "service_spell_seconds",
         "Time in spells: intervals in which a service waited 1% of the time or more.",
         (*_SERVICE, "resource"),
+        sparse=True,
     ),
     SPELL_WAITED := Account(
-        "service_wait_seconds", "The part of it spent waiting.", (*_SERVICE, "resource")
+        "service_wait_seconds",
+        "The part of it spent waiting.",
+        (*_SERVICE, "resource"),
+        sparse=True,
     ),
     WAITED_BESIDE := Account(
         "service_wait_beside_seconds",
         "That wait, by the job that used the most CPU meanwhile; empty if none ran.",
         (*_SERVICE, "offline_namespace", "offline_workload"),
         40,
+        sparse=True,
     ),
 )

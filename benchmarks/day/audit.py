@@ -107,7 +107,7 @@ class Audit:
         draft.replace(self._targets)
 
     def _scraped_since(self, time_s: float) -> None:
-        """Several times, since a new series shows 0 at first."""
+        """Several times, since a new series of losses shows 0 at first."""
 
         def is_so() -> bool:
             time.sleep(0.2)

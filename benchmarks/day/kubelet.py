@@ -4,6 +4,8 @@ Like the real one, it knows nothing of batch resources, so they get no weight an
 """
 
 import contextlib
+import os
+import signal
 import subprocess
 import threading
 import time
@@ -81,9 +83,12 @@ class Kubelet:
         return [name for name, each in pods if name != SERVICE and each.kill_at_s is None]
 
     def stop_jobs(self) -> None:
-        """At the day's end. Their pods are left as they are."""
+        """At the day's end. They stay, stopped, until the node is removed."""
         for name in self._running.keys() - {SERVICE}:
-            self._node.remove(self._running[name].pod.container_group)
+            files = self._node.files(self._running[name].pod.container_group)
+            for pid in files.read("cgroup.procs").split():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGSTOP)
 
     def sync(self) -> Iterator[Started | Ended]:
         """Ended pods go first, so that their room is free before anything else starts."""

@@ -11,7 +11,7 @@ WAIT_IN_SPELLS, LOST, IDLE, UNUSED, FULL = 5, 5, 25, 50, 80
 LEAST_WAIT_S = 60
 
 IDLE_CAUSES = {
-    "no_demand": ("No batch pod wanted it", "Label more namespaces slackwater.io/batch=true."),
+    "no_demand": ("No batch pod wanted it", "Label more namespaces `slackwater.io/batch=true`."),
     "held": ("Its agent had stopped placement", "`slackwater get nodes` says where, and why."),
     "reserved": (
         "It was kept for a large job",
@@ -23,15 +23,18 @@ IDLE_CAUSES = {
     "constraints": ("Pods could not use those nodes", "`slackwater explain` names the rule."),
 }
 _LOSS_REMEDIES = {
-    "evicted": "Most went to agents' evictions: lower overSubscription.ceiling, or let jobs save "
+    "evicted": "Most went to agents' evictions: lower `overSubscription.ceiling`, or let jobs save "
     "their progress.",
     "oom_killed": "Most went to kills for lack of memory: raise those jobs' memory requests.",
     "disrupted": "Most went to preemption, drains and the kubelet: see the pods' events for which.",
 }
 _STATES = {
-    "ineffective": "does not hold some offline work back on {}. See `slackwater status` there.",
-    "unavailable": "is on, but cannot work on {}. `slackwater doctor` there gives the remedy.",
-    "weak": "protects only in part on {}. Offline pods that are BestEffort yield the most.",
+    "ineffective": "Some offline work is not held back on {nodes}. `slackwater status` there "
+    "says why, under {feature}.",
+    "unavailable": "The feature {feature} is on, but cannot work on {nodes}. `slackwater doctor` "
+    "there gives the remedy.",
+    "weak": "The feature {feature} protects only in part on {nodes}. Offline pods that are "
+    "BestEffort yield the most.",
 }
 
 
@@ -44,7 +47,7 @@ def _of_protection(summary: Summary) -> Iterator[str]:
     for state, text in _STATES.items():
         for feature, nodes in summary["protection"][state].items():
             where = f"{counted(len(nodes), 'node')} ({some(nodes)})"
-            yield f"The feature {feature} {text.format(where)}"
+            yield text.format(feature=feature, nodes=where)
 
 
 def _of_waits(summary: Summary) -> Iterator[str]:
@@ -59,8 +62,8 @@ def _of_waits(summary: Summary) -> Iterator[str]:
         worst = hurt[0]
         guarded = worst["node"] in summary["protection"]["on"].get("guard", ())
         remedy = (
-            "If its users feel that, give it the annotation slackwater.io/objective, and the guard "
-            "will hold batch work to it."
+            "If its users feel that, give it the annotation `slackwater.io/objective`, and the "
+            "guard will hold batch work to it."
             if guarded
             else f"Turn on the guard on {worst['node']}: it narrows and pauses work that does harm."
         )
@@ -84,7 +87,7 @@ def _of_lending(summary: Summary, *, is_calm: bool) -> Iterator[str]:
         yield (
             "No CPU was on offer. `slackwater get nodes` says why, node by node."
             if lends
-            else "Nothing is lent. The chart's lending=true offers idle capacity to batch pods."
+            else "Nothing is lent. The chart's `lending=true` offers idle capacity to batch pods."
         )
     idle = scheduler.get("idleCoreHours", {})
     watched = (cpu["lent"] or 0) * scheduler.get("coveragePercent", 0) / 100
@@ -107,7 +110,7 @@ def _of_lending(summary: Summary, *, is_calm: bool) -> Iterator[str]:
         yield (
             f"The offer was nearly all taken, and pods for {number(waiting)} more cores waited on "
             "average. Raise batch pods' CPU limits, so that they can burst, or "
-            "overSubscription.ceiling."
+            "`overSubscription.ceiling`."
         )
 
 

@@ -149,13 +149,14 @@ def _waits(summary: Summary) -> Iterator[str | Table]:
     if online["waitPercent"]["cpu"] is None:
         yield "Online work's waits are unknown."
         return
-    means = (
-        f"for {_RESOURCES.get(resource, resource).lower().replace('cpu', 'CPU')} {percent(share)}"
+    others = "".join(
+        f", {percent(share)} for {_RESOURCES.get(resource, resource).lower()}"
         for resource, share in online["waitPercent"].items()
+        if resource != "cpu" and (share or 0) >= 0.005
     )
     yield (
-        f"An online workload waited {', '.join(means)} of the time, on average. That leaves out "
-        "what its own limits caused."
+        f"The average online workload spent {percent(online['waitPercent']['cpu'])} of its time "
+        f"waiting for CPU{others}. That leaves out what its own limits caused."
     )
     alone, beside = online["cpuWaitPercentAlone"], online["cpuWaitPercentBesideBatch"]
     if alone is not None and beside is not None:

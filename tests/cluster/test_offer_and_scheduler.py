@@ -1,5 +1,8 @@
 """The agent and the scheduler on one API server: what one says of a node, the other heeds."""
 
+import json
+import subprocess
+import sys
 import time
 
 import pytest
@@ -106,6 +109,21 @@ def test_gap_that_an_ended_pod_leaves_at_the_floor_is_not_refilled(lender, why):
         *(['idle_lent{cause="held",resource="cpu"} 2000.0'] if why == "held" else []),
     ]
     wait_until(lambda: all(a in lender.scheduler.get("/metrics")[1] for a in accounts), "accounts")
+    get = [
+        "-m",
+        "slackwater",
+        "get",
+        "nodes",
+        "--json",
+        "--kubeconfig",
+        lender.plane.admin_kubeconfig,
+    ]
+    (told,) = json.loads(subprocess.check_output([sys.executable, *get]))["nodes"]
+    assert (told["state"], told["requested"]["cpu"]) == (
+        "held" if why == "held" else "offering",
+        2000,
+    )
+    assert (told["used"], told["paused"]) == ({"cpu": 0, "memory": 0}, 0)
 
     lender.machine.cpu["system"] = lender.machine.memory["system"] = 0
     lender.run(150)

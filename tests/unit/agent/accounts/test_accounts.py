@@ -316,7 +316,6 @@ def test_a_restart_loses_nothing_and_counts_nothing_twice(api, monkeypatch):
     old, agent = agent, restarted(api, agent, monkeypatch, 30, lambda: api.remove("ends"))
     assert scrape(old) == scraped  # It answers for a moment longer.
     agent.run(20)
-    assert {*scrape(agent).values(), *scrape(agent).values()} == {0}
     scraped.update(scrape(agent))
     assert named(scraped, USED) == {("default",): 120, ("etl",): 50}
     assert scraped[("accounted_seconds",)] == 120
@@ -398,12 +397,16 @@ def test_a_pooled_wait_beside_no_job_stays_so():
     ]
 
 
-def test_a_first_scrape_long_after_the_start_shows_no_rise():
-    book = Book()
+@pytest.mark.parametrize(
+    ("account", "age_s", "shown"),
+    [(LOSSES, 10, [0, 0, 1]), (LOSSES, 3600, [1, 1, 1]), (CPU_USED, 10, [1, 1, 1])],
+)
+def test_a_fresh_loss_rises_from_zero_for_two_scrapers(account, age_s, shown):
+    book, labels = Book(), ("etl", "evicted")[: len(account.labels)]
     book.begin(0)
-    book.add(CPU_USED, ("etl",), 500)
-    book.advance(3600)
-    assert book.show(CPU_USED) == {("etl",): 500, ("(other)",): 0}
+    book.add(account, labels, 1)
+    book.advance(age_s)
+    assert [book.show(account)[labels] for _ in shown] == shown
 
 
 def test_ended_jobs_are_forgotten(api):
