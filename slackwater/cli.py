@@ -355,7 +355,17 @@ def _add_scheduling(command: Any) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run(build_parser().parse_args(argv))
+    return run(parse(build_parser(), argv))
+
+
+def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
+    """As in `get job -n team etl`: argparse gives up on an optional NAME at the first flag."""
+    args, left = parser.parse_known_args(argv)
+    if len(left) == 1 and not left[0].startswith("-") and getattr(args, "name", "") is None:
+        args.name = left.pop()
+    if left:
+        parser.error(f"unrecognized arguments: {' '.join(left)}")
+    return args
 
 
 def run(args: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from slackwater.cli import build_parser, run
+from slackwater.cli import build_parser, parse, run
 
 COMMANDS = ("get", "explain", "snapshot", "shapes", "simulate")
 _GLOBAL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n")
@@ -11,7 +11,7 @@ _GLOBAL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n")
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser("kubectl slackwater", only=COMMANDS)
-    args = parser.parse_args(_command_first(sys.argv[1:] if argv is None else argv))
+    args = parse(parser, _command_first(sys.argv[1:] if argv is None else argv))
     # Even in a pod kubectl takes a kubeconfig first, and its plugin must see the same cluster.
     args.context = getattr(args, "context", None) or ""
     return run(args)

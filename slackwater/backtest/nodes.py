@@ -27,17 +27,25 @@ def group_targets(targets: Iterable[Target]) -> list[Node]:
     nodes: list[Node] = []
     by_name: defaultdict[str, list[Node]] = defaultdict(list)
     by_host: defaultdict[str, list[Node]] = defaultdict(list)
+    by_hostname: defaultdict[str, list[Node]] = defaultdict(list)
     for target in sorted(targets, key=lambda each: (each.first_s, *each.labels.items())):
         name, host = _name(target), target.labels.get("instance", "").rsplit(":", 1)[0]
         # An address alone proves nothing, since the next node may be given it.
-        twins = (n for n in by_host[host] if any(_counters_agree(target, t) for t in n.targets))
+        # Nor does a host name within one job, since cloned machines may share it.
+        job, namesakes = target.labels.get("job"), by_hostname[_hostname(target) or name]
+        others = [n for n in namesakes if all(t.labels.get("job") != job for t in n.targets)]
+        twins = (
+            n
+            for n in (*by_host[host], *others)
+            if any(_counters_agree(target, t) for t in n.targets)
+        )
         for node in (*by_name[name], *twins):
             if not any(_differ(target, other) for other in node.targets):
                 node.targets.append(target)
                 break
         else:
             nodes.append(node := Node(name, [target]))
-        for known in (by_name[name], by_host[host]):
+        for known in (by_name[name], by_host[host], namesakes):
             if node not in known:
                 known.append(node)
     for name, known in by_name.items():
@@ -45,11 +53,14 @@ def group_targets(targets: Iterable[Target]) -> list[Node]:
     return nodes
 
 
+def _hostname(target: Target) -> str:
+    name = target.hostname
+    return "" if name == target.labels.get("pod") or name.partition(".")[0] == "localhost" else name
+
+
 def _name(target: Target) -> str:
-    labels, hostname = target.labels, target.hostname
-    if hostname == labels.get("pod") or hostname.partition(".")[0] == "localhost":
-        hostname = ""
-    names = (*map(labels.get, NODE_LABELS), hostname, labels.get("instance"))
+    labels = target.labels
+    names = (*map(labels.get, NODE_LABELS), _hostname(target), labels.get("instance"))
     return next(filter(None, names), "unnamed")
 
 

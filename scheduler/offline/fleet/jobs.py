@@ -68,16 +68,21 @@ def _row(
     staying = _staying(pods)
     running = [each for each in staying if _runs(each)]
     waiting, fits = len(staying) - len(running), any(each.key in fitting for each in staying)
-    if running and not (waiting and job.gang and gang_state(cluster, job.gang).short):
+    short = gang_state(cluster, job.gang).short if running and job.gang else 0
+    if running and not short:
         state = "running"
-    elif waiting:
+    elif staying:
         state = "fits" if fits else "waiting"
     else:
         state = ENDED if all(each.finished for each in pods) else "ending"
     verdict = decision.verdicts.get(pod.key)
     if held_on(pod):
         verdict = Verdict(Cause(VOLUME_BINDING, pod.shown[1].removeprefix(f"{VOLUME_BINDING}: ")))
-    start = now if fits else verdict.start if verdict else None
+    elif short and not waiting:
+        verdict = Verdict(
+            Cause("NotEnoughTasks", f"it needs {short} more pods, and none is waiting")
+        )
+    start = verdict.start if verdict else now if fits else None
     requests: dict[str, int] = {}
     for amounts, alike in groupby(each.requests for each in staying):
         add(requests, amounts, len(list(alike)))

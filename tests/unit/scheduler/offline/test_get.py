@@ -326,3 +326,19 @@ def test_the_plugin_runs_no_daemon(capsys):
     with pytest.raises(SystemExit):
         plugin.main(["agent"])
     assert "invalid choice: 'agent'" in capsys.readouterr().err
+
+
+def test_a_gang_that_has_lost_a_member_waits_though_none_of_its_pods_does(table):
+    (_, row) = table("jobs", node("a", 4), pod_group("g", 3), members("g", 2, 1, on="aa"))
+    assert " waiting 2/2 " in row
+    assert row.endswith("NotEnoughTasks unknown")
+
+
+def test_a_start_is_that_of_the_pod_whose_reason_is_shown(table):
+    (_, row) = table("jobs", node("a", 4), pods("w", 3, 3, owner="big"))
+    assert row.endswith("Resources unknown")
+
+
+def test_a_name_may_follow_a_flag(table):
+    (_, row, *_) = table("nodes -o wide b", lender("a"), lender("b"))
+    assert row.startswith("b ")
