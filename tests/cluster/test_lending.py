@@ -18,6 +18,7 @@ from kube.fields import Fields
 from kube.pods import PodSet, parse_pod
 from policies.api.actions import BatchNames
 from policies.api.workload import Workload
+from scheduler.objects.health import parse_health
 from scheduler.objects.leases import parse_offer
 from slackwater.cli import main
 from tests.support.borrowing import agent_process, chart_kubeconfig, find, offer_on
@@ -118,7 +119,9 @@ def test_offer_and_lease_appear_and_restore_removes_both(site, names):
     first = site.lease()
     assert first["metadata"]["labels"] == {"slackwater.io/offer": "true"}
     assert parse_offer(Fields(first)).quality.heat == {names.cpu: 25, names.memory: 38}
-    del first["metadata"]["annotations"]["slackwater.io/quality"]
+    assert parse_health(Fields(first)).state == "offering"
+    for told in ("quality", "health"):
+        del first["metadata"]["annotations"][f"slackwater.io/{told}"]
     assert first["metadata"]["annotations"] == {
         "slackwater.io/resources": ",".join(names),
         "slackwater.io/offered": f"{names.cpu}=3600,{names.memory}={6 * GIB}",
