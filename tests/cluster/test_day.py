@@ -160,9 +160,11 @@ def test_jobs_finish_in_both_arms_and_a_deleted_one_is_lost(tmp_path, roots):
 
 def test_the_report_of_a_scraped_day_agrees_with_the_kernel(tmp_path, roots):
     with proc_of_a_quiet_machine(tmp_path, roots[-1]) as proc:
-        settings = {"agent": {"procRoot": str(proc)}, "overSubscription": {"interval": 1}}
+        # Jobs that filled the machine would starve whatever is tested beside this.
+        lending = {"interval": 1, "ceiling": 50}
+        settings = {"agent": {"procRoot": str(proc)}, "overSubscription": lending}
         settings["eviction"] = {"cooldown": 1}
-        options = ("--audit", "--minutes=1.2", f"--settings={json.dumps(settings)}")
+        options = ("--audit", "--minutes=1.2", "--burst=1", f"--settings={json.dumps(settings)}")
         with Day(tmp_path, roots, *options) as day:
             day.next_arm()
             _, err = day.process.communicate()
