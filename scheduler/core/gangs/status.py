@@ -8,7 +8,7 @@ from scheduler.core.gangs.enqueue import Enqueue
 from scheduler.core.gangs.state import GangState, gang_state
 from scheduler.core.model.decision import Verdict
 from scheduler.core.model.gangs import Gang, GroupStatus, HyperNodeStatus, PodGroup
-from scheduler.core.model.objects import Pod
+from scheduler.core.model.objects import Cause, Pod
 from scheduler.core.model.texts import legible
 
 VOLCANO = "volcano"
@@ -67,14 +67,17 @@ def _by_its_pods(
     if len(causes) < len(waiting) or any(pod.node and not bound(pod) for pod in state.pods):
         return GroupStatus("Inqueue", *counts)  # Binds are under way.
     # The pod that holds up the others knows more than they do.
-    if cause := min(causes, key=lambda each: each.reason == _TOO_FEW, default=None):
-        reason, message = cause.reason, cause.message
-    else:
-        reason = _TOO_FEW
-        message = f"gang {gang.key} needs {max(state.short, 1)} more pods, and none is waiting"
+    cause = min(causes, key=lambda each: each.reason == _TOO_FEW, default=lacks_pods(state))
+    reason, message = cause.reason, cause.message
     in_line = reason in _IN_LINE or reason == "SchedulerError"
     phase = "Unknown" if state.holding else "Inqueue" if in_line else "Pending"
     return GroupStatus(phase, *counts, *_worded(reason, message))
+
+
+def lacks_pods(state: GangState) -> Cause:
+    """For a gang that is short, and has no pod to give a reason."""
+    short = max(state.short, 1)
+    return Cause(_TOO_FEW, f"gang {state.gang.key} needs {short} more pods, and none is waiting")
 
 
 def _admitted(

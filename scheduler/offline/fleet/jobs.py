@@ -6,7 +6,7 @@ from itertools import groupby
 from kube.fields import Json
 from scheduler.core.cluster.cluster import Cluster
 from scheduler.core.gangs.state import gang_state
-from scheduler.core.gangs.status import group_statuses
+from scheduler.core.gangs.status import group_statuses, lacks_pods
 from scheduler.core.model.amounts import PODS, add
 from scheduler.core.model.decision import Decision, Verdict
 from scheduler.core.model.gangs import GroupStatus
@@ -68,8 +68,8 @@ def _row(
     staying = _staying(pods)
     running = [each for each in staying if _runs(each)]
     waiting, fits = len(staying) - len(running), any(each.key in fitting for each in staying)
-    short = gang_state(cluster, job.gang).short if running and job.gang else 0
-    if running and not short:
+    gang = gang_state(cluster, job.gang) if running and job.gang else None
+    if running and not (gang and gang.short):
         state = "running"
     elif staying:
         state = "fits" if fits else "waiting"
@@ -78,10 +78,8 @@ def _row(
     verdict = decision.verdicts.get(pod.key)
     if held_on(pod):
         verdict = Verdict(Cause(VOLUME_BINDING, pod.shown[1].removeprefix(f"{VOLUME_BINDING}: ")))
-    elif short and not waiting:
-        verdict = Verdict(
-            Cause("NotEnoughTasks", f"it needs {short} more pods, and none is waiting")
-        )
+    elif gang and gang.short and not waiting:
+        verdict = Verdict(lacks_pods(gang))
     start = verdict.start if verdict else now if fits else None
     requests: dict[str, int] = {}
     for amounts, alike in groupby(each.requests for each in staying):
