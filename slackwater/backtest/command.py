@@ -13,7 +13,7 @@ from slackwater import render
 from slackwater.backtest.fleet import Lending, replay_fleet
 from slackwater.backtest.page import fleet_page
 from slackwater.backtest.summary import Prices, lines, summarise
-from slackwater.page.document import check_page_name, save
+from slackwater.page.document import page_path, save
 from slackwater.prometheus.access import connect, period_of
 from slackwater.prometheus.promql import Selector
 
@@ -24,9 +24,7 @@ _SHORTEST_S = 2 * 3600  # Targets are told apart by their counters in two differ
 def backtest_fleet(
     args: Namespace, settings: OverSubscription, bounds: Mapping[Lent, tuple[int, int]]
 ) -> None:
-    out = args.out or (None if args.json else DEFAULT_PAGE)
-    if out:
-        check_page_name(out)
+    out = page_path(args.out, DEFAULT_PAGE, as_json=args.json)
     period, selector = period_of(args), Selector.parse(args.selector)
     if period.seconds < _SHORTEST_S:
         raise InputError(

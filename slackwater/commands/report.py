@@ -2,7 +2,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from slackwater import render
-from slackwater.page.document import check_page_name, save
+from slackwater.page.document import page_path, save
 from slackwater.prometheus.access import connect, period_of
 from slackwater.prometheus.promql import Selector
 from slackwater.report.advice import advice
@@ -15,8 +15,7 @@ PAGE = Path("slackwater-report.html")
 
 
 def run(args: Namespace) -> int:
-    if out := args.out or (None if args.json else PAGE):
-        check_page_name(out)
+    out = page_path(args.out, PAGE, as_json=args.json)
     selector, period = Selector.parse(args.selector), period_of(args)
     history = read_history(connect(args), selector, period)
     summary = summarise(history, args.cpu_price, args.memory_price)

@@ -15,12 +15,16 @@ from slackwater.page.parts import Block, Chart, Headline, Items, Page, Table
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-def check_page_name(path: Path) -> None:
-    """Call it before the work whose result the page shows."""
+def page_path(given: Path | None, default: Path, *, as_json: bool) -> Path | None:
+    """None: no page is wanted. Call it before the work whose result the page shows."""
+    if given is None and as_json:
+        return None
+    path = given or default
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {path}: the name must end in .html")
     if not os.path.isdir(path.parent):
         raise InputError(f"--out {path}: there is no directory {path.parent}")
+    return path
 
 
 def save(page: Page, path: Path) -> None:

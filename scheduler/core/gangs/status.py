@@ -67,7 +67,7 @@ def _by_its_pods(
     if len(causes) < len(waiting) or any(pod.node and not bound(pod) for pod in state.pods):
         return GroupStatus("Inqueue", *counts)  # Binds are under way.
     # The pod that holds up the others knows more than they do.
-    cause = min(causes, key=lambda each: each.reason == _TOO_FEW, default=lacks_pods(state))
+    cause = min(causes, key=lambda each: each.reason == _TOO_FEW) if causes else lacks_pods(state)
     reason, message = cause.reason, cause.message
     in_line = reason in _IN_LINE or reason == "SchedulerError"
     phase = "Unknown" if state.holding else "Inqueue" if in_line else "Pending"
