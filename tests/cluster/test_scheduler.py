@@ -20,6 +20,7 @@ from tests.support.crds import create_custom, install_crds, path_of
 from tests.support.livescheduler import (
     NAMESPACE,
     Scheduler,
+    killing_at_bind,
     overcommitted,
     render,
     scheduler_kubeconfig,
@@ -320,9 +321,8 @@ def test_a_dead_agent_lends_nothing_whatever_its_clock_says(plane, start):
 def test_killing_the_leader_midway_loses_no_pod_and_overcommits_no_node(plane, start):
     """The pods fill the nodes exactly, so one forgotten bind would show."""
     submit(plane, [node(f"n{index}", 6) for index in range(100)], pods("work", 610))
-    with start("one", leaderElection=QUICK) as leader:
-        leader.wait_for("event=bound")
-        leader.process.kill()
+    with start("one", program=killing_at_bind(100), leaderElection=QUICK) as leader:
+        assert leader.process.wait(60) == -signal.SIGKILL
         assert 10 < unbound(plane) < 610
         with start("two", leaderElection=QUICK) as successor:
             successor.wait_for("standing_by")

@@ -1,7 +1,13 @@
 """The API server dies while binds are in flight, so that their outcome is unknown."""
 
 from tests.support.controlplane import ControlPlane, wait_until
-from tests.support.livescheduler import Scheduler, overcommitted, scheduler_kubeconfig, submit
+from tests.support.livescheduler import (
+    Scheduler,
+    killing_at_bind,
+    overcommitted,
+    scheduler_kubeconfig,
+    submit,
+)
 from tests.support.scheduling import node, pods
 
 OUTLASTS_THE_OUTAGE = {"leaseDuration": 120, "renewDeadline": 100, "retryPeriod": 1}
@@ -19,10 +25,13 @@ def test_binding_resumes_and_overcommits_no_node(cluster, tmp_path):
     with ControlPlane(tmp_path) as plane:
         kubeconfig = scheduler_kubeconfig(plane)
         submit(plane, [node(f"n{index}", 6) for index in range(100)], pods("work", 605))
-        with Scheduler(kubeconfig, tmp_path / "one", leaderElection=OUTLASTS_THE_OUTAGE) as leader:
-            leader.wait_for("event=bound")
-            plane.stop_apiserver()
+        program = killing_at_bind(100, plane.apiserver_pid)
+        with Scheduler(
+            kubeconfig, tmp_path / "one", program=program, leaderElection=OUTLASTS_THE_OUTAGE
+        ) as leader:
             leader.wait_for('event=fault subject="watching Pod"')
+            plane.stop_apiserver()
+            leader.wait_for("event=bound")
             assert leader.log().count("event=bound") < 600
             assert leader.get("/readyz")[0] == 503
             plane.start_apiserver()

@@ -137,6 +137,10 @@ class ControlPlane:
         )
         wait_until(self._is_ready, f"the API server; see {directory}", self.timeout_s)
 
+    @property
+    def apiserver_pid(self):
+        return self._processes["kube-apiserver"].pid
+
     def stop_apiserver(self):
         """Kill it, as a crash would."""
         self._kill("kube-apiserver")

@@ -20,6 +20,27 @@ from tests.support.tools import conda_tool
 
 CHART = Path(__file__).parents[2] / "packaging" / "chart"
 NAMESPACE, ACCOUNT = "slackwater", "slackwater-scheduler"
+_KILLING = """
+import itertools, os, signal, sys
+from scheduler.live import writes
+from slackwater.cli import main
+number, pid = int(sys.argv.pop(1)), int(sys.argv.pop(1))
+numbers, bind = itertools.count(1), writes.bind
+def counted(*args):
+    if next(numbers) == number:
+        os.kill(pid or os.getpid(), signal.SIGKILL)
+    bind(*args)
+writes.bind = counted
+sys.exit(main())
+"""
+
+
+def killing_at_bind(number, pid=0):
+    """A `program` that kills `pid`, or else itself, while other binds are under way.
+
+    A kill from outside may come after the last bind: the log trails them.
+    """
+    return ("-c", _KILLING, str(number), str(pid))
 
 
 def render(template, *settings):
