@@ -275,7 +275,8 @@ class Engine:
         if not self.journal.is_lost or self.pods is None:
             return None
         rebuild = Rebuild(self.node, self.journal, readings)
-        rebuild.from_specs(view, self.inventory.unknown_pods())
+        enforces = BATCH_LIMITS.name in view.features
+        rebuild.from_specs(view, self.inventory.unknown_pods(), batch_limits=enforces)
         return rebuild
 
     def _adopt_declared(self, view: NodeView, readings: PassReadings, plan: Plan) -> None:

@@ -34,10 +34,14 @@ class Rebuild:
         self._node, self._journal, self._readings = node, journal, readings
         self._found: set[Target] = set()
 
-    def from_specs(self, view: NodeView, unknown_pods: Iterable[Workload]) -> None:
+    def from_specs(
+        self, view: NodeView, unknown_pods: Iterable[Workload], *, batch_limits: bool
+    ) -> None:
+        """`batch_limits`: take those over too. Unless a feature claims them, they are lifted."""
         self.of_unknown(view, unknown_pods)
         for workload in view.workloads:
-            for target, original in leftovers.of_workload(view, workload):
+            spec = workload if batch_limits else leftovers.within_batch_limits(view, workload)
+            for target, original in leftovers.of_workload(view, spec):
                 self.adopt(target, original, workload.key)
         for target, original in leftovers.of_parents(view):
             self.adopt(target, original)
@@ -115,7 +119,7 @@ def rebuild_once(
     if pods is None and inventory.kubelet_roots:
         rebuild.of_unknown(view, strangers)
         return False
-    rebuild.from_specs(view, strangers)
+    rebuild.from_specs(view, strangers, batch_limits=True)
     run_policies(runners, view, Plan().with_new_workloads())
     rebuild.from_claims(merge({runner.name: runner.wants for runner in runners}, readings))
     return True

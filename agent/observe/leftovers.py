@@ -6,6 +6,7 @@ runtime has set through NRI looks like one that the agent wrote, and counts as t
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 
 from cgroupfs import blockio
@@ -27,6 +28,7 @@ from policies.api.workload import Container, Workload, ancestors, of_class, requ
 from policies.cache import knobs as cache
 from policies.cpu.quota_turbo import ANNOTATION as TURBO
 from policies.guard.knobs import FROZEN
+from policies.lending.container_limits import with_native
 from policies.memory.memory_protection import ANNOTATION as MEMORY_RATIOS
 from policies.network import knobs as net
 from policies.network.coverage import own_queues
@@ -91,6 +93,17 @@ def of_workload(view: NodeView, workload: Workload) -> Originals:
         throttled = _value(view, k.MEMORY_HIGH, workload.cgroup) not in (None, UNLIMITED)
         if throttled and "dynMemory" in view.features:
             yield Target(k.MEMORY_HIGH, workload.cgroup), LOST
+
+
+def within_batch_limits(view: NodeView, pod: Workload) -> Workload:
+    """As if its batch limits were ordinary ones, so that no original is above them."""
+
+    def limited(container: Container) -> Container:
+        _, millicores, size = with_native(container.requests, container.limits, view.context.names)
+        ordinary = {"cpu": Fraction(millicores, 1000), "memory": Fraction(size)}
+        return replace(container, limits={**container.limits, **ordinary})
+
+    return replace(pod, containers=tuple(map(limited, pod.containers)))
 
 
 def of_unknown_pod(view: NodeView, pod: Workload) -> Originals:

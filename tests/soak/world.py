@@ -48,7 +48,7 @@ class Api(FakeApi):
 
 class World:
     def __init__(self, fs, flavour, chance, monkeypatch):
-        self.chance, self.faults = chance, Counter()
+        self.chance, self.faults, self._features = chance, Counter(), FEATURES
         self.rig = Rig(fs, flavour, self._config(FEATURES))
         self.kernel, self.load = self.rig.kernel, Load(self.rig)
         self.api = self.rig.cluster = Api()
@@ -66,6 +66,8 @@ class World:
     def start(self):
         self.api.served, self.has_met_every_file = None, False
         self.rig.start(access=ApiAccess(client=self.api))
+        if self.rig.engine.journal.is_lost:
+            self._configure(self._features)
 
     def step(self, seconds):
         """Work runs for a while and the agent makes a pass. False: it was killed."""
@@ -226,8 +228,13 @@ class World:
         return True
 
     def reload(self):
-        self.rig.reload(self._config(self.chance.sample(FEATURES, self.chance.randrange(4, 11))))
+        self._configure(self.chance.sample(FEATURES, self.chance.randrange(4, 11)))
         return True
+
+    def _configure(self, features):
+        """Without `resources`, an agent that rebuilds takes batch limits for another agent's."""
+        self._features = {*features, "resources"} if self.rig.engine.journal.is_lost else features
+        self.rig.reload(self._config(sorted(self._features)))
 
     @staticmethod
     def _config(features):

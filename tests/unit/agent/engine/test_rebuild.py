@@ -120,6 +120,30 @@ def test_rubiks_marks_and_a_rounded_quota_do_not_make_the_kubelets_limits_ours(f
     assert (node.rig.restore().failures, differences(node, before)) == ([], {})
 
 
+@FLAVOURS
+@pytest.mark.parametrize("capped", [False, True])
+def test_a_first_start_without_resources_leaves_batch_pods_their_limits(fs, flavour, capped):
+    """Volcano's agent has set them, and may have lowered the quota since."""
+    node = MemoryNode(fs, flavour, ["preemption"])
+    node.batch("batch", held=1)
+    resources = node.api.manifests["batch"]["spec"]["containers"][0]["resources"]
+    resources["limits"] = resources["requests"]
+    node.api.publish()
+    memory = "memory.max" if flavour == "v2" else "memory.limit_in_bytes"
+    for name in ("batch", "batch/main"):
+        node.kernel.write(node.rig.groups[name], memory, 1 << 30)
+        node.rig.set_quota(node.rig.groups[name], 4000 if capped else 10_000)
+
+    def limits(name):
+        files = ["cpu.max"] if flavour == "v2" else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        quota_us, period_us = " ".join(node.rig.read(name, file) for file in files).split()
+        return 1000 * int(quota_us) // int(period_us), int(node.rig.read(name, memory))
+
+    for step in (node.tick, node.tick, node.rig.restore):
+        step()
+        assert limits("batch") == limits("batch/main") == (100, 1 << 30)
+
+
 def test_a_units_bound_is_named_though_online_use_has_changed(fs):
     unit = "system.slice/build.service"
     node = MemoryNode(fs, workloads=[{"unit": "build", "offline": True}])
