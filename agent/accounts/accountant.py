@@ -14,7 +14,7 @@ import structlog
 from agent.accounts import catalogue, handover
 from agent.accounts.book import Book, Labels
 from agent.accounts.catalogue import ACCOUNTS, Account
-from agent.accounts.cpu_time import CpuTime, parent_of
+from agent.accounts.cpu_time import CpuTime
 from agent.accounts.tabs import Cause, Tabs
 from agent.accounts.waits import book_waits, has_spell
 from agent.kernel.node import Node
@@ -23,7 +23,7 @@ from cgroupfs.watch import Watcher
 from kube.pods import PodSet
 from policies.api.actions import BatchNames, Lent
 from policies.api.view import Harm, Reading, Sensor
-from policies.api.workload import Workload, ancestors
+from policies.api.workload import Workload, ancestors, parent_of
 from policies.guard.knobs import FROZEN
 from policies.readings.memory import MEMORY_USE, requested_bytes
 from policies.readings.usage import CPU_USED_US, NODE_CPU, NODE_MEMORY, NodeCpu

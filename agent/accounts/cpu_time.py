@@ -8,6 +8,8 @@ beyond the children that are left is the time of those that have gone.
 from collections.abc import Callable, Iterable, Set
 from typing import NamedTuple
 
+from policies.api.workload import parent_of
+
 _LEAST_RATE = 1e4  # Microseconds a second. Even a cgroup that slept may have worked at its end.
 
 
@@ -58,10 +60,6 @@ class CpuTime:
             gone = [group for group in ended if parent_of(group) == parent]
             last |= _shared(max(left_us, 0), gone, before)
         return Gains(gained | {g: gained.get(g, 0) + n for g, n in last.items()}, ended)
-
-
-def parent_of(group: str) -> str:
-    return group.rpartition("/")[0]
 
 
 def _shared(used_us: float, groups: list[str], before: dict[str, Reading]) -> dict[str, float]:

@@ -7,7 +7,7 @@ from functools import partial
 from agent.verify import workers
 from agent.verify.api import Bench, Check, verdict
 from cgroupfs.knobs import CPU_BURST_US, CPU_PERIOD_US, CPU_QUOTA_US, CPU_WEIGHT, CPUS
-from policies.api.workload import Workload
+from policies.api.workload import Workload, parent_of
 from policies.guard.knobs import FROZEN
 from policies.preemption import effects
 from policies.preemption.cpu import CpuPriority
@@ -126,7 +126,7 @@ def _rivals(bench: Bench, *, limited: bool = True) -> tuple[list[Workload], list
     if bench.view().has(CPU_QUOTA_US, parent) and limited:
         _limited(bench, "rivals", *controllers)
     elif bench.view().has(CPU_WEIGHT, parent):
-        bench.set(CPU_WEIGHT, parent.rpartition("/")[0], 200)
+        bench.set(CPU_WEIGHT, parent_of(parent), 200)
     rivals, pids = [], []
     for name in ("online", "offline"):
         group = bench.group(f"rivals/{name}", *controllers)

@@ -86,7 +86,7 @@ class Workload:
 
     @property
     def parent(self) -> str:
-        return self.cgroup.rpartition("/")[0]
+        return parent_of(self.cgroup)
 
     @property
     def subtree(self) -> tuple[str, ...]:
@@ -97,7 +97,7 @@ class Workload:
         """A pod's children, named in its status or not, the sandbox too; or a unit itself."""
         if self.kind != "pod":
             return (self.cgroup,)
-        return tuple(g for g in self.descendants if g.rpartition("/")[0] == self.cgroup)
+        return tuple(g for g in self.descendants if parent_of(g) == self.cgroup)
 
     @property
     def work_groups(self) -> tuple[str, ...]:
@@ -118,9 +118,13 @@ class Workload:
         return (group, *(g for g in self.descendants if g.startswith(f"{group}/")))
 
 
+def parent_of(group: str) -> str:
+    return group.rpartition("/")[0]
+
+
 def ancestors(group: str) -> Iterator[str]:
     """Nearest first, without the root."""
-    while group := group.rpartition("/")[0]:
+    while group := parent_of(group):
         yield group
 
 

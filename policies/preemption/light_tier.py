@@ -12,7 +12,7 @@ from cgroupfs.knobs import CPU_WEIGHT, Target
 from cgroupfs.spelling import MIN_SHARES
 from policies.api.policy import Want
 from policies.api.view import NodeView
-from policies.api.workload import of_class
+from policies.api.workload import of_class, parent_of
 from policies.preemption.tier_weights import AMPLE_SHARES, earned_shares
 from policies.readings.metering import Meter, read_meter
 from policies.readings.protected_use import exclusive_cpus
@@ -37,7 +37,7 @@ def watch_competition(view: NodeView, before: Competition | None) -> Competition
     tiers = _mixed_tiers(view)
     if not tiers:
         return None
-    roots = {tier.rpartition("/")[0] for tier in tiers}
+    roots = {parent_of(tier) for tier in tiers}
     offline = {workload.cgroup for workload in view.offline if workload.qos}
     meter = read_meter(view, CPU_USED_US, roots | offline, before.meter if before else None)
     node = view.readings.measure(NODE_CPU)

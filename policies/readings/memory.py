@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from policies.api.view import NodeView, Sensor
-from policies.api.workload import Workload
+from policies.api.workload import Workload, parent_of
 
 # Of the node's memory in a second. Many threads that all fault pages in reach a few percent.
 FASTEST_GROWTH = 0.15
@@ -58,7 +58,7 @@ def hot_cache_bytes(view: NodeView, offline_groups: Iterable[str]) -> int:
     """
     pods = [each for each in view.online if each.qos]
     tops = (each.cgroup if each.qos == "Guaranteed" else each.parent for each in pods)
-    roots, offline = {top.rpartition("/")[0] for top in tops}, list(offline_groups)
+    roots, offline = {parent_of(top) for top in tops}, list(offline_groups)
     uses = [use for root in roots if (use := use_without(view, root, offline))]
     unused = requested_bytes(pods) - sum(use.held for use in uses)
     return max(min(sum(use.active_cache for use in uses), unused), 0)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from policies.api.view import NodeView
-from policies.api.workload import Workload
+from policies.api.workload import Workload, parent_of
 from policies.readings.memory import MEMORY_USE, hot_cache_bytes
 from policies.readings.metering import (
     Load,
@@ -69,7 +69,7 @@ def sample_cpu(view: NodeView, earlier: CpuSample | None) -> CpuSample:
     unseen = sum(
         rate / 1000
         for group, rate in earlier.offline.rates.items()
-        if group not in sample.offline.counts and group.rpartition("/")[0] not in ended
+        if group not in sample.offline.counts and parent_of(group) not in ended
     )
     used = max(busy.used - round(sum(ended.values())), 0)
     if earlier.busy and unseen:

@@ -15,6 +15,7 @@ from cgroupfs.knobs import CPU_QUOTA_US, CPU_WEIGHT, Target
 from cgroupfs.layout import Hierarchy
 from cgroupfs.spelling import DEFAULT_SHARES, UNLIMITED, Value
 from cgroupfs.tree import directory
+from policies.api.workload import parent_of
 from policies.preemption.knobs import CPU_GROUP
 
 PARTLY = "partly"
@@ -68,7 +69,7 @@ class Driver(MemberDriver):
         settings = (tree.read(CPU_WEIGHT, group), tree.read(CPU_QUOTA_US, group))
         if settings != (DEFAULT_SHARES, UNLIMITED):
             return  # The unit has since been given a property, so the cgroup is systemd's.
-        parent = self._cpu(group.rpartition("/")[0])
+        parent = self._cpu(parent_of(group))
         for _ in range(ROUNDS):
             for thread in files.read("tasks").split():
                 with unless_vanished():

@@ -10,7 +10,7 @@ from cgroupfs.kubelet import PodCgroup, container_id
 from kube.pods import Pod
 from policies.api.classify import classify
 from policies.api.policy import Problem
-from policies.api.workload import Container, Probe, Workload, is_spared
+from policies.api.workload import Container, Probe, Workload, is_spared, parent_of
 
 CONFIG_HASH = "kubernetes.io/config.hash"
 CONFIG_MIRROR = "kubernetes.io/config.mirror"
@@ -45,9 +45,7 @@ def to_workload(
 ) -> tuple[Workload, Problem | None]:
     verdict = classify(pod.annotations, pod.labels, pod.requests, batch_resources)
     by_id = {
-        container_id(group): group
-        for group in descendants
-        if group.rpartition("/")[0] == cgroup.group
+        container_id(group): group for group in descendants if parent_of(group) == cgroup.group
     }
     workload = Workload(
         namespace=pod.namespace,
