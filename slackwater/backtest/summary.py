@@ -1,7 +1,6 @@
 """A fleet's backtest as the object that `--json` prints, and as a few lines for a terminal."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from policies.api.actions import Lent
@@ -11,6 +10,7 @@ from slackwater.backtest.findings import NAMES, findings
 from slackwater.backtest.fleet import SLOT_H, UNITS, Account, Fleet, NodeResult, weighted_scores
 from slackwater.backtest.replay import policy_figures
 from slackwater.page.wording import UNKNOWN, counted, duration, money, number, percent
+from slackwater.prometheus.access import Period
 
 Summary = Mapping[str, Any]
 HOURS: dict[Lent, str] = {"cpu": "core-hours", "memory": "GiB-hours"}
@@ -28,8 +28,8 @@ def summarise(fleet: Fleet, prices: Prices) -> Summary:
     resources = {each: _resource(fleet, each, prices.hourly[each]) for each in UNITS}
     priced = [each["worth"] for each in resources.values() if each["worth"] is not None]
     return {
-        "start": _iso(fleet.start_s(fleet.covered.start)),
-        "end": _iso(fleet.start_s(fleet.covered.stop)),
+        "version": 1,
+        **Period(fleet.start_s(fleet.covered.start), fleet.start_s(fleet.covered.stop)).as_json(),
         "seconds": seconds,
         "complete": not fleet.failure,
         "nodeCount": len(fleet.measured),
@@ -83,10 +83,6 @@ def _amounts(accounts: Sequence[Account], policy: str) -> dict[str, float | None
         "overrunPercent": score.overrun_percent if score else None,
     }
     return {k: round(v, 2) if accounts and v is not None else None for k, v in amounts.items()}
-
-
-def _iso(time_s: float) -> str:
-    return datetime.fromtimestamp(time_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def filled_percent(figures: Summary) -> float | None:

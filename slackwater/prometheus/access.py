@@ -33,6 +33,12 @@ class Period(NamedTuple):
     def seconds(self) -> int:
         return self.end_s - self.start_s
 
+    def as_json(self) -> dict[str, str]:
+        return {
+            key: datetime.fromtimestamp(time_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            for key, time_s in (("start", self.start_s), ("end", self.end_s))
+        }
+
 
 def period_of(args: Namespace) -> Period:
     try:

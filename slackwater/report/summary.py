@@ -1,7 +1,6 @@
 """The report's figures, as `--json` prints them. None is unknown. No I/O."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any, get_args
 
 from agent.accounts import catalogue
@@ -39,8 +38,7 @@ def summarise(history: History, cpu_price: float | None, memory_price: float | N
     known = priced and all(amount is not None for amount, _ in priced)
     return {
         "version": 1,
-        "from": datetime.fromtimestamp(history.period.start_s, UTC).isoformat(),
-        "until": datetime.fromtimestamp(history.period.end_s, UTC).isoformat(),
+        **history.period.as_json(),
         "coreHours": cpu,
         "gibHours": memory,
         "prices": {"coreHour": cpu_price, "gibHour": memory_price},

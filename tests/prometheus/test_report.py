@@ -77,6 +77,7 @@ def report(url, capsys, tmp_path, monkeypatch):
 
 def test_the_figures_of_a_plain_fleet(report, tmp_path):
     found = report("plain", SPAN_S, "--cpu-price=0.5", "--memory-price=0.1")
+    assert (found["start"], found["end"]) == ("2025-12-30T18:00:00Z", "2026-01-01T00:00:00Z")
     assert found["coreHours"] == pytest.approx(
         {"capacity": 480, "lent": 240, "requested": 120, "used": 180, "lost": 3, "won": 177}
         | {"percentWithBatch": 62.5, "percentWithoutBatch": 25}
