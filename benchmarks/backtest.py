@@ -1,30 +1,22 @@
 """Time `slackwater backtest --prometheus` on ten days of a made-up fleet, in a real Prometheus.
 
-A few nodes are generated, and the rest are their clones. The history is kept in the cache
-directory, so only the first run makes it.
+A few nodes are generated, and the rest are their clones.
 """
 
 import argparse
-import json
-import os
-import shutil
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 
-from benchmarks import harness
+from benchmarks import harness, stored_history
 from benchmarks.cloned_blocks import Labels, clone_series
 from slackwater.backtest.arrays import Array
-from tests.support.prometheus import Server, backfill
-from tests.support.tools import cache_dir
+from tests.support.prometheus import backfill
 
 DAY_S, DAYS = 86_400, 10
 END_S = 1_772_323_200  # 2026-03-01.
@@ -85,42 +77,15 @@ def generate(shape: Shape, directory: Path) -> None:
         clone_series(meta.parent, clones)
 
 
-def history(shape: Shape) -> Path:
-    directory = Path(cache_dir(), "backtest", "-".join(map(str, shape)))
-    if not (directory / ".complete").exists():
-        shutil.rmtree(directory, ignore_errors=True)
-        generate(shape, directory)
-        (directory / ".complete").touch()
-    return directory
-
-
-def measure(shape: Shape, page: Path) -> Sequence[str]:
-    with Server(history(shape)) as server, tempfile.TemporaryFile() as output:
-        until = datetime.fromtimestamp(END_S, UTC).isoformat()
-        command = [sys.executable, "-m", "slackwater", "backtest", "--prometheus", server.url]
-        command += ["--until", until, "--json", "--out", str(page)]
-        started_s = time.monotonic()
-        with subprocess.Popen(command, stdout=output) as client:
-            _, status, usage = os.wait4(client.pid, 0)
-        took_s = time.monotonic() - started_s
-        if status:
-            sys.exit("benchmark failed: the backtest did")
-        output.seek(0)
-        summary = json.load(output)
-        if summary["nodeCount"] != shape.nodes or summary["findings"]:
-            sys.exit(f"benchmark failed: {summary['nodeCount']} nodes, {summary['findings']}")
-        prometheus = psutil.Process(server.process.pid)
-        samples = shape.nodes * 2 * shape.cpus * DAYS * DAY_S // shape.interval_s
-        return (
-            f"{shape.nodes:,}",
-            str(shape.cpus),
-            f"{shape.interval_s} s",
-            f"{samples / 1e6:,.0f} million",
-            f"{took_s:.0f} s",
-            f"{sum(prometheus.cpu_times()[:2]):.0f} s",
-            f"{usage.ru_utime + usage.ru_stime:.0f} s",
-            f"{usage.ru_maxrss / 1024:.0f} MiB",
-        )
+def measure(shape: Shape) -> Sequence[str]:
+    history = stored_history.cached("backtest", shape, partial(generate, shape))
+    until = datetime.fromtimestamp(END_S, UTC).isoformat()
+    summary, costs = stored_history.timed(history, "backtest", "--until", until)
+    if summary["nodeCount"] != shape.nodes or summary["findings"]:
+        sys.exit(f"benchmark failed: {summary['nodeCount']} nodes, {summary['findings']}")
+    samples = shape.nodes * 2 * shape.cpus * DAYS * DAY_S // shape.interval_s
+    fleet = f"{shape.nodes:,}", str(shape.cpus), f"{shape.interval_s} s"
+    return *fleet, f"{samples / 1e6:,.0f} million", *costs
 
 
 def main() -> None:
@@ -134,10 +99,8 @@ def main() -> None:
     )
     args = parser.parse_args()
     shapes = [Shape(*args.fleet)] if args.fleet else SHAPES
-    with tempfile.TemporaryDirectory() as directory:
-        rows = [measure(shape, Path(directory) / "page.html") for shape in shapes]
-    headings = ("Nodes", "CPUs each", "Scraped every", "CPU samples", "Time")
-    print(harness.markdown_table((*headings, "Server's CPU", "Client's CPU", "Client's RSS"), rows))
+    headings = ("Nodes", "CPUs each", "Scraped every", "CPU samples", *stored_history.COSTS)
+    print(harness.markdown_table(headings, [measure(shape) for shape in shapes]))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ _RATIOS = Chart(
     "p99, as a multiple of the service alone", ("Unmanaged / solo", "Managed / solo"), 1, True
 )
 _NEIGHBOURS = Chart("p99 of the worse service, as a multiple of its own alone", ("Worse p99",), 2)
+_LINK = Chart("Mbit/s", ("Online beside offline, no agent", "With the agent", "Offline meanwhile"))
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ BENCHMARKS = (
     Benchmark("guard", "The guard and a latency objective"),
     Benchmark("quota", "A bursty, throttled service", (Chart("ms", ("p50", "p99")),)),
     Benchmark("reaction", "From a new cgroup to its mark", (Chart("ms", ("p50", "p99"), 1, True),)),
-    Benchmark("network", "A shared link", (Chart("Mbit/s", ("Online", "Offline"), 2),)),
+    Benchmark("network", "A shared link", (_LINK,)),
     Benchmark(
         "footprint",
         "The agent's cost",
@@ -56,6 +57,7 @@ BENCHMARKS = (
     Benchmark("scale", "The scheduler at scale"),
     Benchmark("get", "`get` on a snapshot of 5,000 nodes"),
     Benchmark("backtest", "Backtesting a fleet from Prometheus"),
+    Benchmark("report", "Reporting on a fleet"),
     Benchmark("failover", "Killing the leader midway"),
     Benchmark(
         "gpu_trace", "Alibaba's 2023 GPU trace", (Chart("GPUs", ("GPUs stranded",)),), "scheduling"
@@ -69,11 +71,16 @@ def measure(benchmark: Benchmark, data: Path | None, out: Path) -> bool:
         command.append(str(data / benchmark.data))
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     print(done.stdout, flush=True)
-    if done.returncode == 0:
-        (out / f"{benchmark.module}.md").write_text(done.stdout)
+    if done.returncode:
+        return False
+    (out / f"{benchmark.module}.md").write_text(done.stdout)
+    try:
         if benchmark.charts:
             draw(benchmark.title, done.stdout, benchmark.charts, out / f"{benchmark.module}.png")
-    return done.returncode == 0
+    except LookupError as error:
+        print(f"{benchmark.module}: {error}", file=sys.stderr)
+        return False
+    return True
 
 
 def main() -> None:

@@ -27,6 +27,7 @@ ARMS: tuple[tuple[str, dict[str, Any], list[str]], ...] = (
     ("Packing and SRA", PACKING | SRA, ["--at-once"]),
     ("Packing and SRA, at the trace's own times", PACKING | SRA, []),
 )
+HEADINGS = ("Settings", "Pods placed", "Most GPUs in use", "GPUs stranded", "Seconds", "CPU s")
 
 
 def measure(directory: Path, arguments: dict[str, Any], flags: list[str]) -> list[str]:
@@ -60,8 +61,7 @@ def main() -> None:
     parser.add_argument("directory", type=Path, help="holds the trace's two openb_*.csv files")
     directory = parser.parse_args().directory.absolute()
     rows = [[name, *measure(directory, arguments, flags)] for name, arguments, flags in ARMS]
-    headings = ("Settings", "Pods placed", "Most GPUs in use", "GPUs stranded", "Seconds", "CPU s")
-    print(markdown_table(headings, rows))
+    print(markdown_table(HEADINGS, rows))
 
 
 if __name__ == "__main__":

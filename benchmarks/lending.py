@@ -22,6 +22,7 @@ from slackwater.backtest.usage import Usage, read_usage
 
 SETTINGS = OverSubscription()
 NAMES = (*POLICIES, "oracle")
+HEADINGS = ("jobs a node", "set", "nodes", *NAMES, "forecast's step")
 SETS = {"tuning half": slice(0, None, 2), "other half": slice(1, None, 2), "all": slice(None)}
 
 
@@ -43,7 +44,7 @@ def replay_node(jobs: Sequence[Usage], resource: Lent) -> Replay:
 
 
 def table(jobs: Sequence[Usage], resource: Lent, sets: Sequence[str]) -> Iterator[Sequence[str]]:
-    yield ("jobs a node", "set", "nodes", *NAMES, "forecast's step")
+    yield HEADINGS
 
     @cache
     def node(members: range) -> Replay:

@@ -20,7 +20,7 @@ from slackwater.demo.worker import blocks_per_second
 CLASSES: tuple[Qos, ...] = ("BestEffort", "Burstable")
 KINDS = ("steady", "intermittent", "limited", "streaming", "build")
 HEADINGS = (
-    *("Batch pod", "Batch work", "p99 / solo, no agent", "p99 / solo", "Worse p99"),
+    *("Offline pod", "Batch work", "p99 / solo, no agent", "p99 / solo", "Worse p99"),
     *("Wait, no agent", "Wait", "Batch CPU", "Of that with no agent"),
 )
 _BESIDE: tuple[Arm, ...] = ("unmanaged", "managed")

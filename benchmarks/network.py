@@ -30,6 +30,7 @@ COLUMNS = {  # Whether the agent runs, the phase, and 0 for online or 1 for offl
     "Offline meanwhile": ("yes", "both", 1),
     "Offline alone, with the agent": ("yes", "offline alone", 1),
 }
+HEADINGS = ("Pods", *COLUMNS, "Agent's share of a core")
 
 
 def phases(
@@ -108,7 +109,7 @@ def main() -> None:
     rows = [measure(plane, args) for plane in args.planes]
     print(f"Linux {platform.release()}, a link of {args.link} Mbit/s, {json.dumps(args.net)}")
     print("Payload in Mbit/s, and as a share of the online flow alone without the agent\n")
-    print(markdown_table(["Pods", *COLUMNS, "Agent's share of a core"], rows))
+    print(markdown_table(HEADINGS, rows))
 
 
 if __name__ == "__main__":

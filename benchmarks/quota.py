@@ -27,6 +27,7 @@ ANNOTATIONS = {
 ALARM_MARKS = (80, 98)
 RISE_S = 3
 GIVE_UP_S = 10
+HEADINGS = ("Feature", "p50", "p99", "p99 cut by")
 
 
 def latency(feature: str, cpus: Sequence[int], load: Load, seed: int) -> Reading:
@@ -56,7 +57,7 @@ def latency_table(cpus: Sequence[int], load: Load, rounds: int) -> str:
         ]
         for feature, found in readings.items()
     ]
-    return harness.markdown_table(("Feature", "p50", "p99", "p99 cut by"), rows)
+    return harness.markdown_table(HEADINGS, rows)
 
 
 def quotas_us(node: ScratchNode, pod: Pod) -> list[int]:
