@@ -244,7 +244,8 @@ def test_at_five_percent_a_second_the_agent_acts_first_and_takes_one_pod(
         mib = (0.77 * memory.total - memory.used) / MIB  # With one batch pod that is some 87%.
         result = contest.round(mib, 0.05 * memory.total / MIB, batch=True)
         report(f"at 5% a second: {vars(result)}")
-        assert (result.victims, result.kernel_kills) == (1, 0)
+        evictions = agent_status(api)["recentEvictions"]
+        assert (result.victims, result.kernel_kills) == (1, 0), json.dumps(evictions[-2:])
         assert result.job_failures == ["PodFailurePolicy"]
     last = agent_status(api)["recentEvictions"][-1]
     assert last["reason"].endswith("it was killed at once"), json.dumps(last)
