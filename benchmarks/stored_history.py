@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,9 @@ def cached(name: str, shape: Sequence[int], generate: Callable[[Path], None]) ->
     directory = Path(cache_dir(), name, "-".join(map(str, shape)))
     if not (directory / ".complete").exists():
         shutil.rmtree(directory, ignore_errors=True)
-        generate(directory)
+        # Apart, since a child's peak memory starts at its parent's.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(generate, directory).result()
         (directory / ".complete").touch()
     return directory
 
