@@ -14,6 +14,7 @@ import urllib3
 from basics.errors import InputError
 from basics.textfile import read_text
 from kube.duration import parse_duration
+from scheduler.core.model.times import moment
 from slackwater.prometheus.client import Prometheus
 
 SHORTEST_S, LONGEST_S = 60, 400 * 86_400
@@ -34,10 +35,7 @@ class Period(NamedTuple):
         return self.end_s - self.start_s
 
     def as_json(self) -> dict[str, str]:
-        return {
-            key: datetime.fromtimestamp(time_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-            for key, time_s in (("start", self.start_s), ("end", self.end_s))
-        }
+        return {"start": moment(self.start_s), "end": moment(self.end_s)}
 
 
 def period_of(args: Namespace) -> Period:
