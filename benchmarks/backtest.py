@@ -73,8 +73,7 @@ def generate(shape: Shape, directory: Path) -> None:
             named = {"nodename": f"node-{node:04}"} if "sysname" in labels else {}
             yield {**labels, **named, "instance": f"10.0.{node // 250}.{node % 250 + 1}:9100"}
 
-    for meta in directory.glob("data/*/meta.json"):
-        clone_series(meta.parent, clones)
+    clone_series(directory, clones)
 
 
 def measure(shape: Shape) -> Sequence[str]:

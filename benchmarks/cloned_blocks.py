@@ -17,8 +17,13 @@ _TOC = struct.Struct(">6Q")
 _SERIES_ALIGNMENT = 16
 
 
-def clone_series(block: Path, clones: Callable[[Labels], Iterable[Labels]]) -> None:
-    """Each series of the block gives way to its `clones`."""
+def clone_series(directory: Path, clones: Callable[[Labels], Iterable[Labels]]) -> None:
+    """Each series in a server's directory gives way to its `clones`."""
+    for meta in directory.glob("data/*/meta.json"):
+        _clone_block(meta.parent, clones)
+
+
+def _clone_block(block: Path, clones: Callable[[Labels], Iterable[Labels]]) -> None:
     series = sorted(
         (sorted(clone.items()), chunks)
         for labels, chunks in _read((block / "index").read_bytes())

@@ -53,8 +53,7 @@ def generate(shape: Shape, directory: Path) -> None:
             yield {**labels, **{k: f"node-{node:04}" for k in ("instance", "node") if k in labels}}
 
     backfill(directory, [*joined(lives(shape.interval_s)), *scheduler("fleet", WEEK_S)])
-    for meta in directory.glob("data/*/meta.json"):
-        clone_series(meta.parent, clones)
+    clone_series(directory, clones)
 
 
 def measure(shape: Shape) -> Sequence[str]:
