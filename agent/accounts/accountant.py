@@ -60,12 +60,19 @@ class Accountant:
         self._cpu = CpuTime(partial(self._read, CPU_USED_US), children)
         self._tabs = Tabs(self.book, self._cpu)
         self._seen: Seen | None = None
+        self._cgroups: set[str] = set()
         self._offline: list[Workload] = []
         self._frozen: set[str] = set()
         self._node_cpu: NodeCpu | None = None
         self._memory_bytes: int | None = None
         self._settled_s = self._cpu_read_s = -math.inf
-        self._cpu_is_due = self._had_offline = False
+        self._cpu_due_s = math.inf
+        self._had_offline = False
+
+    @property
+    def due_s(self) -> float:
+        """When a pass should come, so that the cgroups that end later are told from the earlier."""
+        return math.inf if self.error else self._cpu_due_s
 
     @property
     def used(self) -> dict[Lent, int]:
@@ -139,9 +146,11 @@ class Accountant:
             self.book.advance(now_s)
             self._follow_offer(seen.offered)
         self._follow_actions(now_s, seen)
+        if self._cpu.has_lost_a_child():
+            self._read_cpu_soon()
         if now_s - self._settled_s >= INTERVAL_S:
             self.settle(now_s)
-        elif self._cpu_is_due and now_s - self._cpu_read_s >= SOONEST_S:
+        elif now_s >= self._cpu_due_s:
             self._read_cpu(now_s)
         if seen.harm.measured_s != before.harm.measured_s:
             self._follow_harm(now_s, before.harm, seen)
@@ -154,8 +163,12 @@ class Accountant:
             w for w in workloads if w.offline and groups.isdisjoint(ancestors(w.cgroup))
         ]
         present = {each.cgroup for each in self._offline}
-        parents = {parent_of(group) for group in present} - {""}
-        self._cpu_is_due |= not (earlier <= present and parents <= self._cpu.parents)
+        known, self._cgroups = self._cgroups, {each.cgroup for each in workloads}
+        self._cpu.note_arrivals(self._cgroups - known)
+        if {parent_of(group) for group in present - earlier} - self._cpu.parents - {""}:
+            self._cpu_due_s = -math.inf  # Until a parent is read, its children can end unseen.
+        elif earlier - present:
+            self._read_cpu_soon()
         self._had_offline |= bool(present)
         self._tabs.follow(self._offline, {each.cgroup for each in workloads if not each.offline})
         rates = defaultdict[tuple[Account, Labels], float](float)
@@ -178,7 +191,7 @@ class Accountant:
     def _follow_actions(self, now_s: float, seen: Seen) -> None:
         for workload, cause in seen.losses:
             self._tabs.note_loss(workload, cause)
-            self._cpu_is_due = True
+            self._read_cpu_soon()
         if freezes := [change for change in seen.changes if change.target.knob is FROZEN]:
             self.book.advance(now_s)
             for change in freezes:
@@ -203,9 +216,12 @@ class Accountant:
         span_s, beside = seen.harm.measured_s - before.measured_s, self._tabs.busiest()
         book_waits(self.book, online, seen.harm, span_s, beside=beside, alone=alone)
 
+    def _read_cpu_soon(self) -> None:
+        self._cpu_due_s = min(self._cpu_due_s, self._cpu_read_s + SOONEST_S)
+
     def _read_cpu(self, now_s: float) -> None:
         span_s, self._cpu_read_s = max(now_s - self._cpu_read_s, 0), now_s
-        self._cpu_is_due = False
+        self._cpu_due_s = math.inf
         self.book.advance(now_s)
         earlier, node = self._node_cpu, self._read(NODE_CPU)
         if earlier and node and node.busy_millicores_since(earlier) is not None:

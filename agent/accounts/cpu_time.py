@@ -33,16 +33,29 @@ class CpuTime:
         self.readings: dict[str, Reading] = {}
         self.parents: set[str] = set()
         self._read, self._children = read, children
+        self._arrived: set[str] = set()
+        self._listed: set[str] = set()
+
+    def has_lost_a_child(self) -> bool:
+        """Since the last call or reading. An online one's time is in its parent's counter too."""
+        before, self._listed = self._listed, self._siblings()
+        return not before <= self._listed
+
+    def note_arrivals(self, groups: Iterable[str]) -> None:
+        """One may be gone by the next reading, and must not then pass for one without a counter."""
+        siblings = (group for group in groups if parent_of(group) in self.parents)
+        self._arrived |= {group for group in siblings if self._read(group) is not None}
 
     def measure(self, present: Set[str], departed: Set[str], span_s: float, cpus: int) -> Gains:
-        """Both sets are followed. A departed cgroup may have come and gone between two readings."""
+        """Both sets are followed. Even a present cgroup may have gone since the last pass."""
         before, self.readings, groups = self.readings, {}, present | departed
+        arrived, self._arrived = self._arrived, set()
         # Not the root: its counter has the kernel's own threads in it.
         self.parents |= {parent for group in groups if (parent := parent_of(group))}
-        members = {*groups, *self.parents, *(c for p in self.parents for c in self._children(p))}
+        self._listed = self._siblings()
         gained: dict[str, float] = {}
         ended = set[str]()
-        for group in members:
+        for group in {*groups, *self.parents, *self._listed, *arrived}:
             if (used_us := self._read(group)) is None:
                 continue
             if group in before and used_us >= before[group].used_us:
@@ -52,14 +65,18 @@ class CpuTime:
                 if group in before:
                     ended.add(group)
             self.readings[group] = Reading(used_us, gained[group] / span_s if span_s else 0)
-        ended |= {*before, *departed} - self.readings.keys()
+        ended |= {*before, *arrived} - self.readings.keys()
         self.parents &= self.readings.keys()
         last: dict[str, float] = {}
         for parent in {parent_of(group) for group in ended} & self.parents & before.keys():
             left_us = gained[parent] - sum(n for g, n in gained.items() if parent_of(g) == parent)
             gone = [group for group in ended if parent_of(group) == parent]
             last |= _shared(max(left_us, 0), gone, before)
+        ended |= departed - self.readings.keys()
         return Gains(gained | {g: gained.get(g, 0) + n for g, n in last.items()}, ended)
+
+    def _siblings(self) -> set[str]:
+        return {child for parent in self.parents for child in self._children(parent)}
 
 
 def _shared(used_us: float, groups: list[str], before: dict[str, Reading]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""What a stopping agent leaves for the next, so that a restart costs the accounts nothing.
+"""What a stopping agent leaves for the next, so that the accounts run on through a restart.
 
 It holds what no scrape has seen, and the last readings, but no total: Prometheus would take a total
 that came back a little lower for a counter that had been run up anew. It is used once.

@@ -147,7 +147,7 @@ class Engine:
         """When the next pass is needed, if nothing happens before."""
         times = [self._due.full_s, self.inventory.retry_at_s, self._drift.due_s]
         times += [runner.due_s for runner in self.runners.values()]
-        times.append(self.harm.due_s if self.pods is not None else None)
+        times += [self.harm.due_s, self.accounts.due_s] if self.pods is not None else []
         times.append(0 if self.writer.has_work else None)
         return min(time_s for time_s in times if time_s is not None)
 

@@ -37,7 +37,8 @@ def caveats(history: History) -> Iterator[str]:
         yield (
             f"Counters were reset by {counted(sum(history.restarts.values()), 'restart')} of an "
             f"agent, on {some(history.restarts)}. The totals span each reset. A clean restart "
-            "loses nothing; a crash loses the time from the last scrape to the next start."
+            "loses only jobs that start and end during it; a crash loses the time from the last "
+            "scrape to the next start."
         )
     nodes = history.accounts[catalogue.ACCOUNTED].by("node")
     agents = history.agents.by_all("node", "instance")

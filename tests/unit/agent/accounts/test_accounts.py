@@ -1,6 +1,7 @@
 """The accounts, as a scrape shows them, against what the test's node really did."""
 
 import json
+import random
 import shutil
 from collections import Counter
 
@@ -104,14 +105,89 @@ def test_an_online_pod_that_ends_with_a_job_keeps_its_own_time(api):
     assert named(totals(agent), USED) == {("default",): 28}
 
 
-def test_a_cgroup_that_has_no_counter_is_not_given_its_parents_time(api):
+@pytest.mark.parametrize("first_ever", [False, True])
+def test_a_job_that_was_never_read_counts_if_a_scrape_is_first_to_miss_it(api, first_ever):
+    api.add(pod_manifest("neighbour", qos="BestEffort"), cpu=700)
+    if not first_ever:
+        api.add(batch_pod("idle"))
+    agent = api.agent("preemption")
+    api.add(batch_pod("job"), cpu=1000)
+    agent.look()
+    api.manifests["job"]["status"]["conditions"] = [DISRUPTED]
+    api.manifests["job"]["metadata"]["deletionTimestamp"] = "2025-01-01T00:00:00Z"
+    api.changed()
+    agent.look()
+    api.machine.advance(2)
+    api.remove("job")
+    agent.now_s += 2
+    scrape(agent)
+    agent.run(100)
+    found = totals(agent)
+    assert named(found, USED) == {("default",): 2}
+    assert named(found, LOST) == {("default", "disrupted"): 2}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_pods_that_end_a_second_apart_keep_their_own_time_whenever_scrapes_come(api, seed):
+    dice, agent = random.Random(seed), api.agent("preemption")
+    running, used = {}, Counter()
+    for number in range(80):
+        api.machine.advance(1)
+        agent.now_s += 1
+        for name, (namespace, offline) in running.items():
+            used[namespace,] += offline * api.machine.cpu[name] / 1000
+        if running and dice.random() < 0.3:
+            api.remove(name := dice.choice(sorted(running)))
+            del running[name]
+        if dice.random() < 0.2:
+            scrape(agent)
+        if len(running) < 4 and dice.random() < 0.4:
+            name, offline = f"pod-{number}", dice.random() < 0.6
+            running[name] = (f"team-{number % 7}", offline)
+            make = offline_pod if offline else pod_manifest
+            manifest = make(name, qos="BestEffort", namespace=running[name][0])
+            api.add(manifest, cpu=dice.randrange(100, 2000))
+        agent.look()
+    assert named(totals(agent), USED) == +used
+
+
+def test_a_cgroup_that_outlasts_its_pod_takes_nothing_from_a_later_end(api):
+    api.add(batch_pod("forced", namespace="etl"), cpu=3000)
+    api.add(batch_pod("job"), cpu=1000)
+    agent = api.agent("preemption")
+    del api.manifests["forced"]
+    api.changed()
+    agent.run(2, 1)
+    api.machine.end_pod("forced")
+    agent.look()
+    agent.run(6, 1)
+    api.remove("job")
+    agent.look()
+    assert named(totals(agent), USED) == {("etl",): 6, ("default",): 8}
+
+
+def test_an_end_just_after_a_reading_brings_a_pass_within_a_second(api):
+    api.add(batch_pod("job"), cpu=1000)
+    agent = api.agent("quotaBurst")
+    api.remove("job")
+    agent.look()
+    assert agent.engine.due_s() == agent.now_s + 1
+    agent.look(1)
+    assert agent.engine.due_s() > agent.now_s + 1
+
+
+@pytest.mark.parametrize("job_ends", [False, True])
+def test_a_cgroup_that_has_no_counter_is_not_given_its_parents_time(api, job_ends):
     api.add(batch_pod("job"))
     api.add(pod_manifest("neighbour", qos="BestEffort"), cpu=3000)
-    (api.machine.groups.pop("job") / "cpu.stat").unlink()
+    group = api.machine.groups.pop("job")
+    (group / "cpu.stat").unlink()
     agent = api.agent("preemption")
     agent.run(20)
     api.machine.advance(10)
     api.remove("neighbour")
+    if job_ends:
+        shutil.rmtree(group)
     agent.run(30)
     assert named(totals(agent), USED) == {}
 
