@@ -9,5 +9,4 @@ def real_system_afterwards(monkeypatch):
     """A fake kernel puts its own in their place."""
     monkeypatch.setattr(threads, "syscall", threads.syscall)
     monkeypatch.setattr(watchdog, "Watchdog", watchdog.Watchdog)
-    for name in ("kill", "release"):
-        monkeypatch.setattr(killing, name, getattr(killing, name))
+    monkeypatch.setattr(killing, "kill", killing.kill)

@@ -5,8 +5,6 @@ or more to report the pod's end, and by then it is marked as a disruption.
 """
 
 from collections.abc import Iterator, Sequence
-from concurrent import futures
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +13,6 @@ from agent.actions.api_access import ApiAccess
 from agent.actions.background import BackgroundTask
 from agent.actions.eviction_log import EvictionLog
 from cgroupfs.tree import Tree
-from host import killing
 from policies.api.actions import Pressure, Use
 from policies.api.policy import Problem
 from policies.api.view import NodeView
@@ -45,8 +42,6 @@ class LastResort:
         self._access, self._tree, self._log = access, tree, log
         self._victims: dict[str, _Victim] = {}
         self._telling: BackgroundTask[bool] = BackgroundTask("disruption", access.wake)
-        self._releasing = ThreadPoolExecutor(2, "release")
-        self._releases: list[Future[None]] = []
         self._retry_s = 0.0
 
     def run(
@@ -71,14 +66,11 @@ class LastResort:
 
     def _kill(self, feature: str, workload: Workload) -> bool:
         try:
-            handles = removal.kill(self._tree, workload)
+            return removal.kill(self._tree, workload)
         except (OSError, ValueError) as error:
             why = f"cannot kill it at once ({error}); run with the capability KILL"
             self._refusal = feature, Problem(why, workload)
             return False
-        if handles:
-            self._releases.append(self._releasing.submit(killing.release, handles))
-        return handles is not None
 
     def tell(self, view: NodeView) -> None:
         """Again and again, since the API server may be away."""
@@ -95,8 +87,6 @@ class LastResort:
 
     def collect(self, *, wait: bool = False) -> None:
         self._telling.collect(wait=wait)
-        if self._releases:
-            self._releases = list(futures.wait(self._releases, None if wait else 0).not_done)
 
     def problems(self) -> Iterator[tuple[str, Problem]]:
         yield from filter(None, [self._refusal])

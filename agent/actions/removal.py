@@ -30,7 +30,6 @@ from policies.api.workload import Workload
 if TYPE_CHECKING:
     from kube.client import Client
 
-MAX_RELEASED = 64  # Processes of one victim. Each takes a file descriptor for a moment.
 _BY_AGENT = {"slackwater.io/agent": "true"}  # The chart's admission policy asks for it.
 _NO_PROCESS = "it holds no process that the agent can see"
 
@@ -119,27 +118,24 @@ def send(tree: Tree, workload: Workload, number: signal.Signals) -> int:
     return count
 
 
-def kill(tree: Tree, workload: Workload) -> list[int] | None:
-    """Gives descriptors for `killing.release`, or None if it found no process. Raises OSError.
+def kill(tree: Tree, workload: Workload) -> bool:
+    """Whether it found a process. Raises OSError.
 
     Of a pod only the containers: the sandbox and the runtime's monitors must report their end.
     """
     tops = workload.work_groups or (workload.cgroup,)
     groups = [group for top in tops for group in workload.within(top)]
     if not (pids := list(_processes(tree, groups))):
-        return None
-    # One write kills a whole cgroup, whoever owns its processes and however fast they fork.
-    whole = all([_write(tree.layout.unified, top, "cgroup.kill", "1") for top in tops])  # noqa: C419
-    handles = []
-    for pid in pids:
-        with contextlib.suppress(ProcessLookupError):
-            if (handle := killing.kill(pid, ignore_refusal=whole)) is not None:
-                handles.append(handle)
-            if len(handles) > MAX_RELEASED:
-                os.close(handles.pop())
+        return False
+
+    def kill_cgroups() -> bool:
+        """One write kills a whole cgroup, whoever owns its processes and however fast they fork."""
+        return all([_write(tree.layout.unified, top, "cgroup.kill", "1") for top in tops])  # noqa: C419
+
+    killing.kill(pids, kill_cgroups)
     for top in tops:  # On v1 a frozen process takes no signal.
         _write(tree.layout.v1.get("freezer"), top, "freezer.state", "THAWED")
-    return handles
+    return True
 
 
 def is_restarted(before: Workload, now: Workload) -> bool:

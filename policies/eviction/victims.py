@@ -32,6 +32,8 @@ def still_needed(pressure: Pressure, earlier: Sequence[Use], leaving: Collection
     coming = sum(relief.values())
     if pressure.need is None:
         return 0 if coming >= LEAST_USE[pressure.resource] else 1
+    if pressure.enough is not None and coming >= pressure.enough:
+        return 0  # Had they been quicker, there would be no pressure, and nobody else would go.
     return max(pressure.need - coming, 0)
 
 

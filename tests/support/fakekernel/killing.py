@@ -1,18 +1,17 @@
 """Stands in for SIGKILL, which would reach the real machine's processes. None is root's here."""
 
-from errno import EPERM, ESRCH
+from errno import EPERM
 
 from host import killing
 from tests.support.fakekernel.parsing import require
 
 
 def install(kernel):
-    def kill(pid, *, ignore_refusal=False):
-        require(pid in kernel.processes or ignore_refusal, ESRCH)
-        require("KILL" in kernel.capabilities or ignore_refusal, EPERM)
-        if pid in kernel.processes:
+    def kill(pids, kill_cgroups):
+        require(kill_cgroups() or "KILL" in kernel.capabilities, EPERM)
+        for pid in kernel.processes.keys() & pids:
             kernel.exit(pid)
-        return pid
+        kernel.released += pids
 
     kernel.released = []
-    killing.kill, killing.release = kill, kernel.released.extend
+    killing.kill = kill

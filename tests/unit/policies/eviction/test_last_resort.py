@@ -42,6 +42,13 @@ def test_memory_that_is_on_its_way_back_costs_no_second_victim(fs):
         assert grow(node, 67.5) == ["large"]
 
 
+@pytest.mark.parametrize(("held", "dead"), [(74, ["large"]), (75, ["large", "middle"])])
+def test_a_second_victim_goes_only_if_the_first_would_not_clear_the_watermark(fs, held, dead):
+    node = crowded(fs)
+    grow(node, 67)
+    assert grow(node, held) == dead
+
+
 def test_neither_cooldown_nor_budget_delays_the_next_victim(fs):
     node = crowded(fs, maxPerMinute=1)
     grow(node, 67)
