@@ -64,6 +64,34 @@ def test_batch_pod_runs_on_the_offer_and_outlives_a_kubelet_restart(api, run_pod
 
 
 @pytest.fixture
+def foreign_offer(api, kubelet):
+    node = f"/api/v1/nodes/{NODE}"
+    api.request("PATCH", f"{node}/status", {"status": {"capacity": {CPU: "500", MEMORY: "1Gi"}}})
+    wait_for(lambda: CPU in api.get(node)["status"]["allocatable"], "the kubelet", every_s=1)
+    yield
+    gone = dict.fromkeys((CPU, MEMORY))
+    api.request("PATCH", f"{node}/status", {"status": {"capacity": gone, "allocatable": gone}})
+
+
+@pytest.mark.slow
+def test_a_first_start_leaves_the_batch_limits_of_another_agent(
+    foreign_offer, run_pod, start_agent
+):
+    asked = {"requests": {CPU: "200", MEMORY: "32Mi"}, "limits": {CPU: "500", MEMORY: "64Mi"}}
+    batch = run_pod("limited", resources=asked)
+    _, *names = LIMITS  # The weight is the mark's to change.
+    files = [(each, name) for each in (batch.cgroup, batch.container_cgroup()) for name in names]
+    for cgroup, name in files:
+        cgroup.write(name, LIMITS[name])
+
+    agent = start_agent()
+    wait_for(lambda: batch.cgroup.read("cpu.idle") == "1", "the mark")
+    for step in (agent.stop, agent.restore):
+        step()
+        assert [cgroup.read(name) for cgroup, name in files] == [LIMITS[name] for _, name in files]
+
+
+@pytest.fixture
 def start_unit():
     names = []
 
