@@ -79,16 +79,22 @@ def test_a_first_start_leaves_the_batch_limits_of_another_agent(
 ):
     asked = {"requests": {CPU: "200", MEMORY: "32Mi"}, "limits": {CPU: "500", MEMORY: "64Mi"}}
     batch = run_pod("limited", resources=asked)
-    _, *names = LIMITS  # The weight is the mark's to change.
-    files = [(each, name) for each in (batch.cgroup, batch.container_cgroup()) for name in names]
-    for cgroup, name in files:
-        cgroup.write(name, LIMITS[name])
+    cgroups, (_, quota, memory) = (batch.cgroup, batch.container_cgroup()), LIMITS
+    for cgroup in cgroups:
+        for name in (quota, memory):
+            cgroup.write(name, LIMITS[name])
+
+    def limits(cgroup):
+        """The agent may lengthen the period."""
+        files = [quota] if V2 else [quota, "cpu.cfs_period_us"]
+        quota_us, period_us = " ".join(map(cgroup.read, files)).split()
+        return 1000 * int(quota_us) // int(period_us), int(cgroup.read(memory))
 
     agent = start_agent()
     wait_for(lambda: batch.cgroup.read("cpu.idle") == "1", "the mark")
     for step in (agent.stop, agent.restore):
         step()
-        assert [cgroup.read(name) for cgroup, name in files] == [LIMITS[name] for _, name in files]
+        assert [limits(cgroup) for cgroup in cgroups] == [(500, 64 << 20)] * 2
 
 
 @pytest.fixture
