@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.node.chart import agent_process, install_chart, uninstall_chart
+from tests.node.chart import agent_process, agent_total, install_chart, uninstall_chart
 from tests.node.cluster import NODE
 from tests.node.guarded import BUSY, CONFIG, OBJECTIVE, events, is_frozen, serve_for
 from tests.node.lab.calls import call_host
@@ -105,3 +105,21 @@ def test_a_killed_agent_leaves_nothing_frozen_and_the_kubelet_restarts_without_i
     assert (unit_property("kubelet", "NRestarts"), job.container()["restartCount"]) == ("0", 0)
     assert "Failed to start ContainerManager" not in sh("journalctl", "-u", "kubelet")
     assert BEST_EFFORT.read("cpu.idle") == "0"
+
+
+@pytest.mark.slow
+def test_the_accounts_have_the_time_that_the_kernel_held_it_frozen(api, web, paused, report):
+    before_s = agent_total(api, "offline_paused_seconds_total")
+    _, cgroup = paused("timed")
+    frozen_s, began_s = 0.0, time.monotonic()
+    now_s = began_s
+    while (frozen := is_frozen(cgroup)) or now_s < began_s + 45:
+        if now_s >= began_s + 40:
+            web.service.is_harmed = lambda: False
+        time.sleep(0.05)
+        last_s, now_s = now_s, time.monotonic()
+        frozen_s += frozen * (now_s - last_s)
+    *_, after_s = (agent_total(api, "offline_paused_seconds_total") for _ in range(3))
+    report(f"frozen for {frozen_s:.1f} s; the accounts have {after_s - before_s:.1f} s")
+    assert frozen_s > 20
+    assert after_s - before_s == pytest.approx(frozen_s, rel=0.1)

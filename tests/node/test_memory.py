@@ -4,6 +4,7 @@ import json
 import statistics
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -307,6 +308,8 @@ def test_a_batch_pod_that_holds_mostly_cache_gives_it_up_and_stays(api, contest,
 @pytest.mark.slow
 def test_a_batch_pod_that_outgrows_the_spare_memory_is_reported(api, release, run_pod):
     """So fast that the kernel's bound acts before the agent, which is stopped, can."""
+    losses = partial(agent_total, api, "offline_losses_total", 'cause="oom_killed"')
+    before = losses()
     pod = run_pod("hog", container=taker(), offline=True, resources={}, restartPolicy="Never")
     go, tier = inside(pod) / "go", pod.cgroup.path.rpartition("/")[0]
     wait_for(
@@ -322,3 +325,20 @@ def test_a_batch_pod_that_outgrows_the_spare_memory_is_reported(api, release, ru
     assert "Memory cgroup out of memory" in sh("dmesg")
     wait_for(lambda: "hog" in json.dumps(agent_status(api)["recentEvictions"][-1:]), "the report")
     assert agent_status(api)["recentEvictions"][-1]["feature"] == "kernel"
+    assert wait_for(lambda: losses() - before, "the accounts", every_s=1) == 1
+
+
+@pytest.mark.slow
+def test_the_accounts_have_the_memory_that_the_kernel_counts(api, release, run_pod, report):
+    pod = run_pod("holder", container=taker(BATCH_MIB, AT_ONCE), offline=True, resources={})
+    wait_for((inside(pod) / "done").exists, "the batch pod's memory")
+
+    def read():
+        return agent_total(api, "offline_memory_byte_seconds_total"), time.monotonic()
+
+    (first, first_s), _, (last, last_s) = read(), time.sleep(60), read()
+    said_mib = (last - first) / (last_s - first_s) / MIB
+    held_mib = int(pod.cgroup.read(USAGE)) / MIB - cache_mib(pod)
+    report(f"it holds {held_mib:.1f} MiB; the accounts have {said_mib:.1f} MiB")
+    assert held_mib >= BATCH_MIB
+    assert said_mib == pytest.approx(held_mib, rel=0.05)
