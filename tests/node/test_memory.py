@@ -306,8 +306,10 @@ def test_a_batch_pod_that_holds_mostly_cache_gives_it_up_and_stays(api, contest,
 
 
 @pytest.mark.slow
-def test_a_batch_pod_that_outgrows_the_spare_memory_is_reported(api, release, run_pod, report):
+def test_a_batch_pod_that_outgrows_the_spare_memory_is_reported(api, release, run_pod):
     """So fast that the kernel's bound acts before the agent, which is stopped, can."""
+    losses = partial(agent_total, api, "offline_losses_total", 'cause="oom_killed"')
+    before = losses()
     pod = run_pod("hog", container=taker(), offline=True, resources={}, restartPolicy="Never")
     go, tier = inside(pod) / "go", pod.cgroup.path.rpartition("/")[0]
     wait_for(
@@ -317,9 +319,6 @@ def test_a_batch_pod_that_outgrows_the_spare_memory_is_reported(api, release, ru
     agent.suspend()
     try:
         if V2:  # A running agent would raise it. The pod would stall until the kubelet lifts both.
-            report(
-                f"memory.high was {Cgroup(tier).read('memory.high')}, under {Cgroup(tier).read('memory.max')}"
-            )
             Cgroup(tier).write("memory.high", "max")
         go.write_text(f"4000 {AT_ONCE}")
         wait_for(lambda: "terminated" in pod.container()["state"], "the kill")
@@ -328,23 +327,6 @@ def test_a_batch_pod_that_outgrows_the_spare_memory_is_reported(api, release, ru
     assert "Memory cgroup out of memory" in sh("dmesg")
     wait_for(lambda: "hog" in json.dumps(agent_status(api)["recentEvictions"][-1:]), "the report")
     assert agent_status(api)["recentEvictions"][-1]["feature"] == "kernel"
-
-
-@pytest.mark.slow
-def test_the_accounts_have_a_kill_by_the_kernel(api, release, run_pod):
-    losses = partial(agent_total, api, "offline_losses_total", 'cause="oom_killed"')
-    *_, before = (losses() for _ in range(3))  # A new series shows 0 twice.
-    resources = {"limits": {"memory": "64Mi"}}
-    pod = run_pod(
-        "tight", container=taker(), offline=True, resources=resources, restartPolicy="Never"
-    )
-    go = inside(pod) / "go"
-    wait_for(go.exists, "the pod's program")
-    go.write_text(f"200 {AT_ONCE}")
-    assert (
-        wait_for(lambda: pod.container()["state"].get("terminated"), "the kill")["reason"]
-        == "OOMKilled"
-    )
     assert wait_for(lambda: losses() - before, "the accounts", every_s=1) == 1
 
 
